@@ -1,0 +1,1 @@
+"""State, value types, events and errors: what every other package shares."""

@@ -1,0 +1,52 @@
+"""Small jobs on text."""
+
+import hashlib
+import unicodedata
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+_UNSEEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+
+def clip(text: str, limit: int) -> str:
+    """Shortens text to about `limit` characters, keeping its start and its end."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 4
+    return f"{text[: limit - tail]} [… {len(text) - limit:,} characters left out …] {text[len(text) - tail :]}"
+
+
+def visible(text: str) -> str:
+    """Spells out escapes, direction overrides and other characters that could hide text from its reader."""
+    if text.replace("\n", "").replace("\t", "").isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if char not in "\n\t" and unicodedata.category(char) in _UNSEEN else char for char in text
+    )
+
+
+def storable(text: str) -> str:
+    """Replaces lone surrogates, which UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def to_json(value: Any) -> str:
+    return orjson.dumps(value).decode()
+
+
+def digest(*values: Any) -> str:
+    """A short name for JSON values that ignores the order of their keys."""
+    return hashlib.blake2b(orjson.dumps(values, option=orjson.OPT_SORT_KEYS), digest_size=10).hexdigest()
+
+
+def estimate_tokens(text: str) -> int:
+    """A count that needs no tokenizer: a token per 3.5 ASCII characters, and about one per Chinese character."""
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return int(size / 3.5) + 1
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line, without the values that caused it."""
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:10])

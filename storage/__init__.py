@@ -1,0 +1,1 @@
+"""Checkpoints, the ledger and the thread lock."""

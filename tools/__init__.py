@@ -1,0 +1,1 @@
+"""The `tool` decorator and the tools that come with Signoff."""
