@@ -67,9 +67,12 @@ class Request(BaseModel, frozen=True):
     decision: Decision | None = None
 
     turn_id: str = ""
-    call_id: str = ""
+    key: str = ""
+    """Names the call or task that is asked about. For a call it is also the idempotency key."""
+    proposal: str = ""
+    """A digest of the call as the model wrote it."""
     fingerprint: str | None = None
-    """The tool's fingerprint of what the preview shows."""
+    """What the answer holds for: the state that the preview shows, or the attempt whose outcome is unknown."""
     pinned: bool = False
     """Middleware has had its say on these arguments, and cannot change them again."""
     server_run: str | None = None

@@ -43,7 +43,7 @@ class Signature:
             raise ToolError(f"Invalid arguments. {explain(error)}") from None
         plain = parsed.model_dump(mode="json", by_alias=True, exclude_unset=True)
         # They are read once more when the call runs, so only a spelling that reads the same may replace them.
-        return plain if plain != args and _reads_as(parsed, plain) else args
+        return plain if _reads_as(parsed, plain) else args
 
     def bind(self, call: ToolContext) -> Callable[[], Any]:
         keywords = dict(call.args)

@@ -1,0 +1,103 @@
+"""What the ledger keeps about turns and effects. Unlike checkpoints, none of it is undone by time travel."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from signoff.core.requests import Request, now
+from signoff.core.results import CallStatus, RunResult, Status, Step
+from signoff.core.usage import Budget, Usage
+
+
+class BareAnswer(BaseModel):
+    """The last resume value that named no request, kept to recognise its duplicates."""
+
+    digest: str
+    server_run: str | None = None
+    doubted_at: datetime | None = None
+
+
+class Turn(BaseModel):
+    """One message from the user, and everything that a later process needs to carry on with it."""
+
+    id: str
+    thread_id: str
+    started_at: datetime = Field(default_factory=now)
+    task: str = ""
+    context: dict[str, Any] = {}
+    budget: Budget | None = None
+    """The caller's own budget for this turn, in place of the agent's."""
+    middleware: list[str] = []
+    """The names of the layers given for this turn alone."""
+    output_schema: dict[str, Any] | None = None
+    output_class: str | None = None
+    origin: dict[str, Any] = {}
+    """Where the turn was run from: `Agent.origin`, and under `server` the server that holds its checkpoints."""
+
+    status: Status = "stopped"
+    stop_reason: str | None = "unfinished"
+    output: str = ""
+    progress: dict[str, Any] = {}
+    """A copy of the state's `turn`, for readers that do not have the checkpoints."""
+    rounds: int = 0
+    seconds: float = 0
+    store: dict[str, Any] = {}
+    """Middleware's own state."""
+    held_reply: dict[str, Any] | None = None
+    """A first reply that arrived beside the routing, and waits behind the task gate."""
+    bare_answer: BareAnswer | None = None
+
+    def report(self, steps: list[Step], pending: list[Request]) -> RunResult:
+        return RunResult(
+            thread_id=self.thread_id,
+            status=self.status,
+            output=self.output,
+            stop_reason=self.stop_reason,
+            pending=pending,
+            steps=steps,
+            usage=total_usage(steps),
+            task=self.task,
+            **{key: self.progress[key] for key in ("routing", "plan", "check", "structured") if key in self.progress},
+        )
+
+
+def total_usage(steps: list[Step]) -> Usage:
+    return sum((step.usage for step in steps if step.usage), Usage())
+
+
+class Outcome(BaseModel, frozen=True):
+    text: str
+    status: CallStatus = "ok"
+
+
+class Effect(BaseModel, frozen=True):
+    """A side effect that was claimed. Until it has an outcome, it may or may not have happened."""
+
+    key: str
+    thread_id: str
+    tool: str
+    args: dict[str, Any]
+    rule: str | None = None
+    """The request or rule that allowed it."""
+    attempts: int = 1
+    at: datetime = Field(default_factory=now)
+    outcome: Outcome | None = None
+    told: Outcome | Literal[True] | None = None
+    """What the model was told, after middleware; `True` if that is the outcome itself."""
+
+    @property
+    def told_outcome(self) -> Outcome | None:
+        return self.outcome if self.told is True else self.told
+
+
+@dataclass(slots=True)
+class Case:
+    """All that the ledger knows about one call."""
+
+    request: Request | None = None
+    """The latest request for a sign-off."""
+    inquiry: Request | None = None
+    """The latest request about its outcome."""
+    effect: Effect | None = None
