@@ -1,0 +1,122 @@
+"""Calls to an OpenAI-compatible server, with a `ChatOpenAI`'s settings, converters and client."""
+
+import json
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import httpx2
+import orjson
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_openai import ChatOpenAI
+from openai import RequestOptions
+
+from signoff.core.replies import Prompt
+from signoff.models.callbacks import report_end, report_start, report_tokens
+from signoff.models.connections import AnyLoopClient
+from signoff.models.dialects import ChatCompletions, Dialect, Responses
+from signoff.models.draft import Draft
+from signoff.models.failures import ServerFault
+from signoff.models.history import MessageCache, encode_items
+
+ECHO = "provider_echo"
+"""The key in a message's `additional_kwargs` for reasoning and signatures, and the host that wants them back."""
+
+
+class OpenAIBackend:
+    """Build it off the event loop: it reads files."""
+
+    def __init__(self, chat: ChatOpenAI, on_openai: bool) -> None:
+        client = chat.root_async_client
+        self._host = client.base_url.host
+        responses = on_openai if chat.use_responses_api is None else chat.use_responses_api
+        # A thread may wait longer than the provider keeps a response, so reasoning travels with the history.
+        store = False if responses and chat.store is None else chat.store
+        self._chat = chat.model_copy(update={"use_responses_api": responses, "store": store})
+        self._dialect: type[Dialect] = Responses if responses else ChatCompletions
+        self._knows_new_limit = on_openai or bool(re.match(r"gpt-\d|o\d", chat.model_name))
+        self._cache = MessageCache(self._write)
+        users_own = None if chat.openai_proxy else chat.http_async_client
+        self._client = client.with_options(
+            http_client=users_own or AnyLoopClient(chat.openai_proxy),
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=10),  # `Model` times the rest
+        )
+
+    async def generate(self, prompt: Prompt, draft: Draft, stream: bool) -> AsyncGenerator[None, None]:
+        options = {"tools": list(prompt.tools), **prompt.options} if prompt.tools else prompt.options
+        run = await report_start(self._chat, prompt, options)
+        try:
+            async with aclosing(self._exchange(prompt, options, draft, stream)) as events:
+                async for _ in events:
+                    if run and stream:
+                        await report_tokens(run, draft)
+                    yield
+        except BaseException as error:
+            if run:
+                await run.on_llm_error(error)
+            raise
+        if run:
+            await report_end(run, draft, self._chat.model_name)
+
+    async def _exchange(
+        self, prompt: Prompt, options: dict[str, Any], draft: Draft, stream: bool
+    ) -> AsyncGenerator[None, None]:
+        if self._chat.rate_limiter:
+            await self._chat.rate_limiter.aacquire()
+        body, extras = self._request(prompt, options, stream)
+        reader = self._dialect(draft)
+        response = await self._client.post(
+            self._dialect.path, cast_to=httpx2.Response, content=body, options=extras, stream=stream
+        )
+        async with aclosing(response):
+            if response.headers.get("content-type", "").startswith("text/event-stream"):
+                async for event in httpx2.EventSource(response, max_event_size=None):
+                    if event.data.startswith("[DONE]"):
+                        draft.finish = draft.finish or "stop"
+                    elif event.data:
+                        reader.read_event(_parse(event.data, 502))
+                        yield
+                if not draft.finish:
+                    raise ConnectionError("the stream ended before the reply did")
+            else:
+                reader.read_whole(_parse(await response.aread(), 404))
+        if echo := reader.echo():
+            draft.kept = {"additional_kwargs": {ECHO: {"host": self._host, **echo}}}
+        draft.end()
+        yield
+
+    def _request(self, prompt: Prompt, options: dict[str, Any], stream: bool) -> tuple[bytes, RequestOptions]:
+        """The body that `ChatOpenAI` would send, with the history last and taken from the cache."""
+        chat, history_field = self._chat, self._dialect.history_field
+        system = [SystemMessage(prompt.system)] if prompt.system else []
+        fields = chat._get_request_payload(system, **options | {"stream": stream})
+        if stream and self._dialect is ChatCompletions and chat.stream_usage is not False:
+            fields.setdefault("stream_options", {"include_usage": True})
+        if "max_completion_tokens" in fields and not self._knows_new_limit:
+            fields["max_tokens"] = fields.pop("max_completion_tokens")
+        extras: RequestOptions = {
+            "headers": fields.pop("extra_headers", None) or {},
+            "params": fields.pop("extra_query", None) or {},
+            "security": {"bearer_auth": True},
+        }
+        fields |= fields.pop("extra_body", None) or {}
+        history = [encode_items(fields.pop(history_field)), *map(self._cache.encode, prompt.messages)]
+        head = orjson.dumps(fields, option=orjson.OPT_NON_STR_KEYS)[:-1]
+        return b'%b,"%b":[%b]}' % (head, history_field.encode(), b",".join(filter(None, history))), extras
+
+    def _write(self, message: BaseMessage) -> list[dict[str, Any]]:
+        echo = message.additional_kwargs.get(ECHO, {})
+        # After a fallback, one provider would refuse another's fields.
+        return self._dialect.write(message, echo if echo.get("host") == self._host else {}, self._chat.store)
+
+
+def _parse(data: str | bytes, status_if_foreign: int) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except ValueError:
+        raise ServerFault(status_if_foreign, f"the reply is not JSON: {data[:80]!r}") from None
+    if not isinstance(value, dict):
+        raise ServerFault.inside_reply(value)
+    return value
