@@ -66,6 +66,8 @@ _SECRET_NAME = (
 _SECRET_HINTS = ("pass", "pwd", "secret", "token", "credential", "authoriz", "cookie", "cv", "key", "密", "令")
 _PERSONAL_NAME = r"phone|mobile|tel|fax|ssn|social[ _]security|passport|电话|手机|身份证|护照"
 _PERSONAL_HINTS = ("phone", "mobile", "tel", "fax", "ssn", "social", "passport", "电话", "手机", "身份证", "护照")
+_KEY_PREFIXES = ("sk-", "sk_", "rk_live_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-",
+                 "whsec_", "lsv2_", "gsk_", "xai-", "hf_", "aiza")  # fmt: skip
 _NUMBER_SUFFIX = r"(?:[ _-]?(?:number|no|号码|号))?"
 _ASSIGNED = r"""(?:\\{0,7}["'])?[ \t]{0,9}(?:[:=]=?|是|为)[ \t]{0,9}"""
 _LOCAL_PART = r"[a-z0-9._%+\u00c0-\u024f\u0400-\u04ff-]"
@@ -79,7 +81,7 @@ _WORDS = (
     ),
     _Detector(re.compile(r"://[^\s:/@]{0,99}:(?P<value>[^\s/\"']{1,200})@"), hints=("@",)),
     _Detector(
-        re.compile(r"(?:bearer|(?<=authorization: )(?:basic|token)) (?P<value>[a-z0-9._~+/=-]{6,}+)"),
+        re.compile(r"(?:bearer|authorization: (?:basic|token)) (?P<value>[a-z0-9._~+/=-]{6,}+)"),
         validator=lambda token: len(token) > 19 or not token.rstrip(".").isalpha(),
         hints=("bearer ", "authorization: "),
     ),
@@ -96,17 +98,16 @@ _WORDS = (
         hints=("password is ",),
     ),
     _Detector(
-        re.compile(
-            r"(?<![a-z0-9])(?:(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|whsec_|lsv2_"
-            r"|gsk_|xai-)[a-z0-9_-]{12,}+|hf_[a-z0-9]{30,}+|aiza[a-z0-9_-]{30,}+|a[ks]ia[a-z0-9]{16}(?![a-z0-9])"
-            r"|eyj[a-z0-9_-]{16,}+(?:\.[a-z0-9_-]++){0,4})"
-        ),
-        hints=("sk-", "_", "glpat-", "xox", "xai-", "aiza", "akia", "asia", "eyj"),
+        re.compile(rf"(?<![a-z0-9])(?:{'|'.join(_KEY_PREFIXES)})[a-z0-9_-]{{12,}}+"),
+        validator=lambda key: not re.fullmatch(r"(?:[a-z]{1,11}[_-])+[a-z]{1,11}", key[:99]),  # words, not a key
+        hints=_KEY_PREFIXES,
     ),
+    _Detector(re.compile(r"a(?<![a-z0-9]a)[ks]ia[a-z0-9]{16}(?![a-z0-9])"), hints=("akia", "asia")),
+    _Detector(re.compile(r"eyj(?<![a-z0-9]eyj)[a-z0-9_-]{16,}+(?:\.[a-z0-9_-]++){0,4}"), hints=("eyj",)),
     _Detector(
         re.compile(
             rf"(?P<value>(?<!{_LOCAL_PART})(?:[a-z0-9._+\u00c0-\u024f\u0400-\u04ff-]|%(?!40))++|[\u4e00-\u9fff]{{1,4}})"
-            r"(?:@|%40)(?:[\w-]{1,63}+\.){1,8}(?!png|jpg)[a-z]{2}"
+            r"(?=(?:@|%40)(?:[a-z0-9\u00c0-\u024f-]{1,63}+\.){1,8}(?!png|jpg)[a-z]{2})"
         ),
         lambda name: name[0] + HIDDEN if len(name) > 1 else HIDDEN,
         hints=("@", "%40"),
@@ -148,7 +149,7 @@ def add_detector(
     validator: Callable[[str], bool] | None = None,
     replacement: str | Callable[[str], str] = HIDDEN,
 ) -> Callable[[], None]:
-    """Masks matches of `pattern` (or of its group `value`) throughout this process. Returns a function that undoes it."""
+    """Masks matches of `pattern` (or of its group `value`) in this process. Returns a function that undoes it."""
     try:
         detector = _Detector(re.compile(pattern), replacement, validator)
     except re.error as error:
