@@ -1,5 +1,7 @@
 """LangChain's callbacks and tracing for a model call."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager, AsyncCallbackManagerForLLMRun, BaseCallbackManager
@@ -32,6 +34,16 @@ def quiet_config() -> RunnableConfig:
     return {"callbacks": callbacks, "tags": tags, "metadata": ambient.get("metadata") or {}}
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Makes the quiet config the ambient one. A bound model would merge the handler back into one passed to it."""
+    token = var_child_runnable_config.set({**(var_child_runnable_config.get() or {}), **quiet_config()})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
 async def report_start(
     chat: BaseChatModel, prompt: Prompt, options: dict[str, Any]
 ) -> AsyncCallbackManagerForLLMRun | None:
@@ -53,7 +65,8 @@ async def report_start(
 async def report_tokens(run: AsyncCallbackManagerForLLMRun, draft: Draft) -> None:
     for delta in draft.deltas:
         if delta.kind == "text":
-            await run.on_llm_new_token(delta.text, chunk=ChatGenerationChunk(message=AIMessageChunk(delta.text)))
+            chunk = ChatGenerationChunk(message=AIMessageChunk(content=delta.text))
+            await run.on_llm_new_token(delta.text, chunk=chunk)
 
 
 async def report_end(run: AsyncCallbackManagerForLLMRun, draft: Draft, model_name: str) -> None:

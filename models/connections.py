@@ -9,6 +9,7 @@ from typing import Any
 import httpx2
 
 _REQUESTS_PER_LANE = 8
+_REQUESTS_PER_TURN = 4
 _ssl_context = functools.cache(httpx2.create_ssl_context)
 
 
@@ -19,6 +20,7 @@ class _Lanes:
         self._proxy = proxy
         self._all: list[httpx2.AsyncClient] = []
         self._free: list[httpx2.AsyncClient] = []
+        self.turnstile = asyncio.Semaphore(_REQUESTS_PER_TURN)
         self.lifetime = self._close_with_loop()
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
@@ -43,7 +45,24 @@ class _Lanes:
             self._free.append(lane)
 
 
-_lanes: dict[tuple[asyncio.AbstractEventLoop, str | None], _Lanes] = {}
+_lanes_by_loop: dict[tuple[asyncio.AbstractEventLoop, str | None], _Lanes] = {}
+
+
+async def _lanes(proxy: str | None) -> _Lanes:
+    key = (asyncio.get_running_loop(), proxy)
+    if key not in _lanes_by_loop:
+        for old in list(_lanes_by_loop):
+            if old[0].is_closed():
+                _lanes_by_loop.pop(old, None)
+        _lanes_by_loop[key] = _Lanes(proxy)
+        await anext(_lanes_by_loop[key].lifetime)
+    return _lanes_by_loop[key]
+
+
+async def wait_for_turn() -> None:
+    """Spreads a burst of requests over turns of the loop, so that other work runs between them."""
+    async with (await _lanes(None)).turnstile:
+        await asyncio.sleep(0)
 
 
 class AnyLoopClient(httpx2.AsyncClient):
@@ -55,11 +74,4 @@ class AnyLoopClient(httpx2.AsyncClient):
         importlib.import_module("anyio._backends._asyncio")  # or the first request would import it on the loop
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        key = (asyncio.get_running_loop(), self._proxy)
-        if key not in _lanes:
-            for old in list(_lanes):
-                if old[0].is_closed():
-                    _lanes.pop(old, None)
-            _lanes[key] = _Lanes(self._proxy)
-            await anext(_lanes[key].lifetime)
-        return await _lanes[key].send(request, **options)
+        return await (await _lanes(self._proxy)).send(request, **options)

@@ -125,7 +125,7 @@ class Draft:
     def _flaw(self, text: str, arguments: list[dict[str, Any] | None]) -> Flaw | None:
         if self.refusal:
             return "refusal"
-        if flaw := _FINISH_FLAWS.get(self.finish.lower().rpartition(" ")[2]):
+        if flaw := _FINISH_FLAWS.get(self.finish.lower()):
             return flaw
         if None in arguments or not all(call.name for call in self.calls):
             return "bad_arguments"

@@ -42,13 +42,13 @@ _STATUSES: dict[int, ModelFailure] = {
 _WORDINGS: dict[ModelFailure, str] = {
     "overflow": r"context[ _]length[ _]exceeded|maximum context length|exceeds? (the )?(available )?context"
     r"|exceeded model token limit|range of input length|prompt is too long|input token count.*exceeds|ContextOverflow",
-    "rate_limit": r"rate[ _]?limit|quota.*retry in \d",
+    "rate_limit": r"rate[ _]limit|quota.*retry in \d",
     "quota": r"insufficient[ _](quota|balance|credits)|exceeded[ _](your )?current[ _]quota|arrearage|credit balance",
     "auth": r"api[ _]key[ _](not valid|invalid)|(invalid|valid)[ _]api[ _]key|AuthenticationError",
     "bad_request": r"tool_choice|support tool|tools param|response_format|NotImplementedError",
 }
 _WINDOW = re.compile(
-    r"(?:context length is|context size \(|token limit:|input length should be \[1,|tokens allowed \(|tokens >)\s*(\d+)",
+    r"(?:context length is|context size \(|token limit:|should be \[1,|tokens allowed \(|tokens >)\s*(\d+)",
     re.IGNORECASE,
 )
 
@@ -82,6 +82,8 @@ class Failure:
         known = _kind(error, status if isinstance(status, int) else None, str(body or error)[:4000])
         wait = _retry_after(getattr(response, "headers", None) or {})
         detail = _message(body or str(error.__cause__ or "") or str(error) or type(error).__name__)
+        if not known:
+            detail = f"{type(error).__name__}: {detail}"
         transient = known in ("rate_limit", "timeout", "connection", "server") and (wait or 0) <= LONGEST_WAIT
         return cls(known or "server", detail, transient, wait)
 
@@ -112,11 +114,9 @@ def _kind(error: Exception, status: int | None, text: str) -> ModelFailure | Non
             return kind
     if status:
         return _STATUSES.get(status, "bad_request" if 400 <= status < 500 else "server")
-    if re.search("Connect|Transport", names) and "Timeout" not in names:
-        return "connection"
-    if "Timeout" in names:
-        return "connection" if "ConnectTimeout" in type(error.__cause__).__name__ else "timeout"
-    return None
+    if "Timeout" in names and type(error.__cause__).__name__ != "ConnectTimeout":
+        return "timeout"
+    return "connection" if re.search("Connect|Transport", names) else None
 
 
 def _message(body: Any) -> str:

@@ -10,7 +10,7 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.runnables import Runnable
 
 from signoff.core.replies import Prompt
-from signoff.models.callbacks import all_messages, quiet_config
+from signoff.models.callbacks import all_messages, quiet_config, quietly
 from signoff.models.draft import Draft
 
 
@@ -30,7 +30,8 @@ class LangChainBackend:
                     yield
             whole = add_ai_message_chunks(*parts) if len(parts) > 1 else parts[0]
         else:
-            whole = await bound.ainvoke(messages, quiet_config())
+            with quietly():
+                whole = await bound.ainvoke(messages)
             _read_part(whole, draft)
         _read_rest(whole, draft)
         draft.end()
@@ -63,7 +64,8 @@ def _read_part(part: AIMessage, draft: Draft) -> None:
 
 def _read_rest(message: AIMessage, draft: Draft) -> None:
     metadata, extras = message.response_metadata, message.additional_kwargs
-    draft.finish = str(metadata.get("finish_reason") or metadata.get("stop_reason") or metadata.get("done_reason"))
+    reason = metadata.get("finish_reason") or metadata.get("stop_reason") or metadata.get("done_reason")
+    draft.finish = str(reason or (metadata.get("incomplete_details") or {}).get("reason"))
     draft.refusal = extras.get("refusal") or ""
     if usage := message.usage_metadata:
         draft.input_tokens, draft.output_tokens = usage["input_tokens"], usage["output_tokens"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -92,7 +91,7 @@ class Model:
             return source
         key = (source, default_url(), os.getenv("OPENAI_API_KEY")) if isinstance(source, str) else id(source)
         with _lock:
-            model = _remembered[key] = _remembered.pop(key, None) or Model(source)
+            model = _remembered[key] = _remembered.pop(key) if key in _remembered else Model(source)
             if len(_remembered) > _MOST_REMEMBERED:
                 del _remembered[next(iter(_remembered))]
         return model
@@ -136,18 +135,18 @@ class Model:
         return [self, *(model for fallback in self.fallbacks for model in fallback._chain())]
 
     async def _ask_with_retries(self, prompt: Prompt, sink: Sink | None) -> Reply:
-        for retries in itertools.count():
-            outcome = await self._attempt(prompt, sink)
-            if isinstance(outcome, Draft):
-                return await self._reply(prompt, outcome)
+        retries = 0
+        while isinstance(outcome := await self._attempt(prompt, sink), Exception):
             failure = Failure.of(outcome)
+            if failure.window:
+                self.learn_window(failure.window)
             if not failure.transient or retries >= self.max_retries:
-                break
+                # A server's own error may quote the key, so it stays out of the traceback.
+                secrets = self._source.secrets
+                raise failure.error(str(self._source), secrets) from (None if secrets else outcome)
             await asyncio.sleep(failure.delay(retries))
-        if failure.window:
-            self.learn_window(failure.window)
-        # A server's own error may quote the key, so it stays out of the traceback.
-        raise failure.error(str(self._source), self._source.secrets) from None if self._source.secrets else outcome
+            retries += 1
+        return await self._reply(prompt, outcome)
 
     async def _attempt(self, prompt: Prompt, sink: Sink | None) -> Draft | Exception:
         """Returns the model's failure, and raises only the sink's."""

@@ -1,9 +1,10 @@
 """Calls to an OpenAI-compatible server, with a `ChatOpenAI`'s settings, converters and client."""
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx2
@@ -14,7 +15,7 @@ from openai import RequestOptions
 
 from signoff.core.replies import Prompt
 from signoff.models.callbacks import report_end, report_start, report_tokens
-from signoff.models.connections import AnyLoopClient
+from signoff.models.connections import AnyLoopClient, wait_for_turn
 from signoff.models.dialects import ChatCompletions, Dialect, Responses
 from signoff.models.draft import Draft
 from signoff.models.failures import ServerFault
@@ -65,6 +66,7 @@ class OpenAIBackend:
     ) -> AsyncGenerator[None, None]:
         if self._chat.rate_limiter:
             await self._chat.rate_limiter.aacquire()
+        await wait_for_turn()
         body, extras = self._request(prompt, options, stream)
         reader = self._dialect(draft)
         response = await self._client.post(
@@ -72,14 +74,17 @@ class OpenAIBackend:
         )
         async with aclosing(response):
             if response.headers.get("content-type", "").startswith("text/event-stream"):
-                async for event in httpx2.EventSource(response, max_event_size=None):
+                events = aiter(httpx2.EventSource(response, max_event_size=None))
+                async for event in events:
                     if event.data.startswith("[DONE]"):
-                        draft.finish = draft.finish or "stop"
-                    elif event.data:
+                        await _drain(events)
+                        break
+                    if event.data:
                         reader.read_event(_parse(event.data, 502))
                         yield
-                if not draft.finish:
-                    raise ConnectionError("the stream ended before the reply did")
+                else:
+                    if not draft.finish:
+                        raise ConnectionError("the stream ended before the reply did")
             else:
                 reader.read_whole(_parse(await response.aread(), 404))
         if echo := reader.echo():
@@ -91,7 +96,8 @@ class OpenAIBackend:
         """The body that `ChatOpenAI` would send, with the history last and taken from the cache."""
         chat, history_field = self._chat, self._dialect.history_field
         system = [SystemMessage(prompt.system)] if prompt.system else []
-        fields = chat._get_request_payload(system, **options | {"stream": stream})
+        settings: dict[str, Any] = {**options, "stream": stream}
+        fields = chat._get_request_payload(system, **settings)
         if stream and self._dialect is ChatCompletions and chat.stream_usage is not False:
             fields.setdefault("stream_options", {"include_usage": True})
         if "max_completion_tokens" in fields and not self._knows_new_limit:
@@ -110,6 +116,13 @@ class OpenAIBackend:
         echo = message.additional_kwargs.get(ECHO, {})
         # After a fallback, one provider would refuse another's fields.
         return self._dialect.write(message, echo if echo.get("host") == self._host else {}, self._chat.store)
+
+
+async def _drain(events: AsyncIterator[object]) -> None:
+    """Reads on to the end, so that the connection can be used again. The reply is whole, whatever happens now."""
+    with suppress(TimeoutError, httpx2.TransportError):
+        async with asyncio.timeout(1):
+            await anext(events, None)
 
 
 def _parse(data: str | bytes, status_if_foreign: int) -> dict[str, Any]:

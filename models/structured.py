@@ -33,7 +33,7 @@ async def ask_structured(
     model: Model, prompt: Prompt, schema: type[Any] | dict[str, Any], send: Send, attempts: int = 3
 ) -> Any:
     """Asks through `send` until a reply fits the schema. Stepping down to a weaker mode uses up no attempt."""
-    form = _form_of_json(json.dumps(schema)) if isinstance(schema, dict) else _form_of_class(schema)
+    form = _form_of(schema)
     mode, *weaker = model.modes.worth_trying()
     failed: dict[Mode, int] = {}
     while True:
@@ -96,8 +96,12 @@ class _Form:
         return Prompt(f"{prompt.system}\n\n{note}".strip(), list(prompt.messages), tools, prompt.options | options)
 
 
+def _form_of(schema: Any) -> _Form:
+    return _form_of_json(json.dumps(schema)) if isinstance(schema, dict) else _form_of_class(schema)
+
+
 @lru_cache(maxsize=256)
-def _form_of_class(schema: type[Any]) -> _Form:
+def _form_of_class(schema: Any) -> _Form:
     adapter = TypeAdapter(schema)
     function = _function(schema if issubclass(schema, BaseModel) else adapter.json_schema())
     return _Form(function, lambda found: adapter.validate_json(to_json(found)))

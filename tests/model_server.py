@@ -162,7 +162,7 @@ class ModelServer:
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
 
     def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -179,6 +179,14 @@ class ModelServer:
 
     def asked(self, purpose):
         return [body for body in self.requests if self.purpose(body) == purpose]
+
+    def all_closed(self):
+        """Whether the clients close every connection within a few seconds."""
+        for _ in range(500):
+            if all(connection.fileno() < 0 for connection in self.connections):
+                return True
+            self.closing.wait(0.01)
+        return False
 
     def answer(self, raw, headers):
         """Records a request, and returns its body and its reply."""
