@@ -1,5 +1,6 @@
 """Structured output: a forced tool call where the server allows it, and weaker ways where it does not."""
 
+import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -33,7 +34,7 @@ async def ask_structured(
     model: Model, prompt: Prompt, schema: type[Any] | dict[str, Any], send: Send, attempts: int = 3
 ) -> Any:
     """Asks through `send` until a reply fits the schema. Stepping down to a weaker mode uses up no attempt."""
-    form = _form_of(schema)
+    form = await _form_of(schema)
     mode, *weaker = model.modes.worth_trying()
     failed: dict[Mode, int] = {}
     while True:
@@ -96,8 +97,10 @@ class _Form:
         return Prompt(f"{prompt.system}\n\n{note}".strip(), list(prompt.messages), tools, prompt.options | options)
 
 
-def _form_of(schema: Any) -> _Form:
-    return _form_of_json(json.dumps(schema)) if isinstance(schema, dict) else _form_of_class(schema)
+async def _form_of(schema: Any) -> _Form:
+    if isinstance(schema, dict):
+        return await asyncio.to_thread(_form_of_json, json.dumps(schema))
+    return _form_of_class(schema)
 
 
 @lru_cache(maxsize=256)
@@ -110,6 +113,7 @@ def _form_of_class(schema: Any) -> _Form:
 @lru_cache(maxsize=256)
 def _form_of_json(text: str) -> _Form:
     schema = json.loads(text)
+    schema_problem({}, {})  # its first call reads files, so it is made here, off the event loop
 
     def convert(found: dict[str, Any]) -> Any:
         if problem := schema_problem(schema, found):
