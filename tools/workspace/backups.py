@@ -47,9 +47,11 @@ class Backups:
     def content_of(self, version: Version, path: Path) -> Path | None:
         """Where a version keeps `path`, which may lie inside a deleted folder."""
         top = self.root / version.path
-        if path.is_relative_to(top) and os.path.lexists(content := self.folder / version.id / path.relative_to(top)):
-            return content
-        return None
+        if not path.is_relative_to(top):
+            return None
+        content = self.folder.resolve() / version.id / path.relative_to(top)
+        through_link = os.path.realpath(content.parent) != str(content.parent)
+        return content if os.path.lexists(content) and not through_link else None
 
     def write(self, target: Path, data: bytes, key: str) -> Version:
         exists = target.exists()
@@ -61,7 +63,8 @@ class Backups:
             if exists:
                 shutil.copymode(target, staged)
                 _keep_owner(target, staged)
-                shutil.copy2(target, self.folder / version.id)
+                with open(shutil.copy2(target, self.folder / version.id), "rb+") as copy:
+                    os.fsync(copy.fileno())
             self._record(version)
             staged.replace(target)
         except OSError:
@@ -98,6 +101,9 @@ class Backups:
     def _new_version(self, target: Path, action: Action, key: str) -> Version:
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        if self.folder.is_symlink():  # it may have come with the workspace, and lead anywhere
+            raise OSError(".signoff/backups is a link, and must be a plain folder")
+        self.folder.chmod(0o700)
         if not (ignore := self.folder / ".gitignore").exists():
             with contextlib.suppress(FileExistsError):
                 _write_durably(ignore, b"*\n", 0o600)

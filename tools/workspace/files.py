@@ -11,6 +11,7 @@ from signoff.core.text import storable
 
 MAX_FILE_BYTES = 50_000_000
 PAGE_CHARS = 12_000
+_AS_TYPED = dict(zip("‘’“”\u00a0，：；！？（）", "''\"\" ,:;!?()", strict=True))
 
 
 @contextlib.contextmanager
@@ -44,6 +45,13 @@ def plain(text: str) -> str:
     """Text as a model sees it: no byte-order mark, and `\\n` at the end of a line."""
     text = text.removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def as_typed(text: str) -> str:
+    """Text of the same length, with a keyboard's quotes, spaces and punctuation, as models tend to retype them."""
+    for printed, typed in _AS_TYPED.items():  # many times quicker than `translate`
+        text = text.replace(printed, typed)
+    return text
 
 
 def first_page(lines: Iterable[str]) -> tuple[list[str], bool]:

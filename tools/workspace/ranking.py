@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from signoff.tools.workspace.files import as_typed
+
 Key = TypeVar("Key")
 
 MAX_TERMS = 32
@@ -30,7 +32,7 @@ class Passage:
 
 def folded(text: str) -> str:
     """Text without the differences that a search ignores: case, width, and how an accent is encoded."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", as_typed(text)).casefold()
 
 
 def terms_of(query: str) -> list[str]:

@@ -8,7 +8,7 @@ from signoff.core.errors import ToolError, UsageError
 from signoff.tools.calculator import calculator
 from signoff.tools.tool import Tool
 from signoff.tools.workspace.backups import Backups, Version
-from signoff.tools.workspace.boundary import Boundary
+from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
 from signoff.tools.workspace.commands import command_tool
 from signoff.tools.workspace.deleting import delete_tool
 from signoff.tools.workspace.files import plain_errors
@@ -63,6 +63,8 @@ class Workspace:
         try:
             with plain_errors():
                 target = self._boundary.resolve(str(wanted), follow_link=False)
+                if target.is_dir() and not target.is_symlink():  # it makes way, so it must hold nothing protected
+                    list(self._boundary.walk(target, DIRECT_CALL, everything=True))
                 self._backups.put_back(found[0], wanted, target)
         except ToolError as error:
             raise UsageError(f"Nothing was restored. {error}") from None

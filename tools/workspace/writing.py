@@ -14,7 +14,7 @@ from signoff.tools.workspace.backups import Backups, Version
 from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
 from signoff.tools.workspace.callbacks import delicate_reason, secret_reason, state_of, trial, true_path
 from signoff.tools.workspace.diff import unified_diff
-from signoff.tools.workspace.files import MAX_FILE_BYTES, plain, plain_errors, read_text
+from signoff.tools.workspace.files import MAX_FILE_BYTES, as_typed, plain, plain_errors, read_text
 
 MAX_PREVIEW_CHARS = 1_000_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -128,9 +128,7 @@ def _replace(stored: str, old: str, new: str, replace_all: bool) -> str:
     """Matches as the model saw the text, and keeps every byte outside the matches, mixed line endings included."""
     if not old:
         raise ToolError("old_text is empty. To add text, replace a neighbouring line with itself and the addition.")
-    kept = plain(stored).split(old)
-    if len(kept) == 1:
-        raise ToolError("old_text is not in the file. Read the file, and copy the passage exactly.")
+    kept = _around(plain(stored), old)
     if len(kept) > 2 and not replace_all:
         raise ToolError(f"old_text occurs {len(kept) - 1:,} times. Include more around it, or set replace_all.")
     if len(stored) + (len(kept) - 1) * (len(new) - len(old)) > MAX_FILE_BYTES:
@@ -141,6 +139,21 @@ def _replace(stored: str, old: str, new: str, replace_all: bool) -> str:
         pieces.append(re.sub("\n", lambda _: next(line_ends), piece))
         list(islice(line_ends, old.count("\n")))  # these go with the passage
     return "\ufeff" * stored.startswith("\ufeff") + new.replace("\n", _usual_line_end(stored)).join(pieces)
+
+
+def _around(text: str, old: str) -> list[str]:
+    """The text between the occurrences of `old`. Failing an exact one, quotes and the like may be retyped."""
+    if old in text:
+        return text.split(old)
+    kept, start = [], 0
+    for piece in as_typed(text).split(as_typed(old)):
+        kept.append(text[start : start + len(piece)])
+        start += len(piece) + len(old)
+    if len(kept) > 1:
+        return kept
+    if "".join(old.split()) in "".join(text.split()):
+        raise ToolError("old_text differs from the file in its spaces, indentation or line ends. Copy them exactly.")
+    raise ToolError("old_text is not in the file. Read the file, and copy the passage exactly.")
 
 
 def _report(change: Version) -> str:
