@@ -44,6 +44,10 @@ def _is_card(text: str) -> bool:
     return bool(issued) and luhn % 10 == 0
 
 
+def _is_no_date_or_decimal(text: str) -> bool:
+    return text.count(".") != 1 and not re.search(r"(?<![\d-])(?:19|20)\d\d-[01]\d-[0-3]\d", text)
+
+
 def _last_four(text: str) -> str:
     return f"****{_digits(text)[-4:]}"
 
@@ -80,6 +84,7 @@ _WORDS = (
         hints=("private key",),
     ),
     _Detector(re.compile(r"://[^\s:/@]{0,99}:(?P<value>[^\s/\"']{1,200})@"), hints=("@",)),
+    _Detector(re.compile(r"cookie: (?P<value>[\w-]{1,99}=[^\r\n\"'\\]*+)"), hints=("cookie: ",)),
     _Detector(
         re.compile(r"(?:bearer|authorization: (?:basic|token)) (?P<value>[a-z0-9._~+/=-]{6,}+)"),
         validator=lambda token: len(token) > 19 or not token.rstrip(".").isalpha(),
@@ -119,7 +124,7 @@ _NUMBERS = (
     _number(r"\d{4}(?P<gap>[ .-])(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})", _last_four, _is_card),
     _number(r"(?:(?:\+|00)?86[ -]?)?(?P<value>1[3-9]\d[ .-]?\d{4}[ .-]?\d{4})", _phone),
     _number(r"(?<!\d-)(?!000|666)\d{3}-\d\d-\d{4}(?!-\d)", _last_four),
-    _number(r"\+[1-9](?:[ ().-]{0,2}\d){7,14}", lambda text: "+" + _last_four(text), lambda text: text.count(".") != 1),
+    _number(r"\+[1-9](?:[ ().-]{0,2}\d){7,14}", lambda text: "+" + _last_four(text), _is_no_date_or_decimal),
     _number(r"(?:\([2-9]\d\d\) ?|(?<!\d\d-)[2-9]\d\d[ .-])\d{3}[ .-]\d{4}(?!-\d)", _phone),
     _number(r"(?<!\d[:-])(?:\(0[1-9]\d{1,3}\) ?|0[1-9]\d{1,3}[ -])\d{3,4}[ -]?\d{3,4}(?!-\d)", _phone),
 )
@@ -129,13 +134,14 @@ _LABELLED_NUMBER = _Detector(
         r"(?P<value>[a-z]{0,2}\d(?:[ -]?\d){6,17}+)(?![\d*])"
     ),
     _last_four,
-    lambda text: not re.match(r"\d{4}-\d\d-\d\d", text),
+    _is_no_date_or_decimal,
     _PERSONAL_HINTS,
 )
 _added: list[_Detector] = []
 
 _DIGIT_RUN = re.compile(r"[0-9+(][0-9 ().+-]{9,}")
 _IDENTIFIER = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:req|call)_[0-9a-f]{16,}|[0-9a-f]{20,}")
+_JSON_KEY_END = re.compile(r'(\\*"): ?$')
 _ESCAPED_LETTERS = re.compile(r"(?<!\\)(?:\\++u(?!00[01]|002[27]|005c|d[89a-f])[0-9a-f]{4})++", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrtbf]|u[0-9a-fA-F]{4}|x[0-9a-f]{2})")
 _LOOKALIKES = re.compile("[\uff01-\uff5e\u3000\u00a0\u202f\u2010-\u2015\u2212İ]")
@@ -197,7 +203,7 @@ def _mask_value(value: Any, key: str) -> Any:
     plain = _unescaped(text)
     if findings := _findings(plain):
         return _replaced(plain, findings, len(plain))
-    if _PERSONAL_KEY.search(key) and "*" not in text and len(_digits(text)) >= 7:
+    if _PERSONAL_KEY.search(key) and "*" not in text and len(_digits(text)) >= 7 and _is_no_date_or_decimal(text):
         return _last_four(text)
     return value
 
@@ -232,7 +238,14 @@ def _findings(text: str) -> list[Finding]:
         view = claim([each for each in found if not _inside_identifier(view, *each[:2])])
     if any(map(view.__contains__, _LABELLED_NUMBER.hints)):
         claim(list(_LABELLED_NUMBER.find(view, 0, len(view))))
-    return findings
+    return [_keeping_json(text, *each) for each in findings]
+
+
+def _keeping_json(text: str, start: int, end: int, replacement: str) -> Finding:
+    """In JSON text, a masked number needs quotes, escaped like those of its key."""
+    key = _JSON_KEY_END.search(text, max(0, start - 12), start) if text[start:end].isdigit() else None
+    quote = key[1] if key and text[end : end + 1] in ",}\n\\" else ""
+    return start, end, quote + replacement + quote
 
 
 def _inside_identifier(view: str, start: int, end: int) -> bool:

@@ -34,6 +34,8 @@ MASKED = {
     "密码是abc123，谢谢": "密码是***，谢谢",
     "my password is hunter2": "my password is ***",
     '{"apiKey": "two \\" words", "n": 1}': '{"apiKey": "***", "n": 1}',
+    '{"password": 1234, "to": 13812345678}': '{"password": "***", "to": "138****5678"}',
+    "Cookie: theme=dark; sid=abc": "Cookie: ***",
     "postgresql://ann:p4ss@db.example.com/shop": "postgresql://ann:***@db.example.com/shop",
     PEM: "-----BEGIN RSA PRIVATE KEY-----***-----END RSA PRIVATE KEY-----",
 }
@@ -44,6 +46,7 @@ HARMLESS = [
     "$1,381,234.56 ¥13812345678.50 0.13812345678 +1234567.89",
     "order 202601021234567890, #W2378156, 112-1234567-1234567, ORD-2026-000123, 4111111111111112",
     "req_a13812345678bcde req_4111111111111111 call_ab13812345678cdef0123456",
+    "+2026-01-02 is a line of a diff; hf_hub_download_url",
     "192.168.100.200 react@18.2.0 logo@2x.png",
     'the bearer of a task-force-for-everything; the password is wrong; {"max_tokens": 100, "token": null}',
     "请看\\u8bf7 C:\\users\\new",
