@@ -59,7 +59,9 @@ def named_request(answer: dict[str, Any]) -> str | None:
 
 def to_decision(answer: dict[str, Any], request: Request, by: str | None) -> Decision:
     """`by` is the user that the server authenticated, who outranks any name in the answer."""
-    fields = {key: answer[key] for key in ("type", "args", "message", "always", "by") if answer.get(key) is not None}
+    fields: dict[str, Any] = {
+        key: answer[key] for key in ("type", "args", "message", "always", "by") if answer.get(key) is not None
+    }
     if isinstance(edited := answer.get("edited_action"), dict):
         fields["args"] = args = edited.get("args")
         if request.kind == "outcome" and isinstance(args, dict):
@@ -69,7 +71,7 @@ def to_decision(answer: dict[str, Any], request: Request, by: str | None) -> Dec
     try:
         if fields["type"] not in ANSWERS[request.kind]:
             raise InvalidDecision(f"A {request.kind} request takes one of: {', '.join(ANSWERS[request.kind])}.")
-        return request.answer(**fields | ({"by": by} if by else {}))
+        return request.answer(**{**fields, "by": by or fields.get("by")})
     except ValidationError as error:
         raise InvalidDecision(f"That answer could not be read ({explain(error)}). {EXPECTED}") from None
     except UsageError as error:

@@ -84,8 +84,10 @@ class Signal(BaseException):
 class Stop(Signal):
     """Ends the turn with the status `stopped`. Middleware may raise it; `resume` tries the step again."""
 
-    def __init__(self, reason: str, detail: str = "") -> None:
+    def __init__(self, reason: str, detail: str = "", *, final: bool = False) -> None:
+        """A `final` stop cannot be resumed, and its detail is the whole output."""
         super().__init__(reason, detail)
+        self.final = final
         self.reason = reason
         self.detail = detail or reason
 

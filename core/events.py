@@ -31,6 +31,11 @@ class Event:
         """The full name, such as `tool.place_order.start`."""
         return f"{self.span.kind}.{self.span.name}.{self.name}"
 
+    @property
+    def nested(self) -> bool:
+        """Whether it comes from an agent that runs inside another agent."""
+        return self.span.agent_depth > 1
+
 
 Matcher = str | re.Pattern[str] | Callable[[Event], bool]
 Handler = Callable[[Event], Any]

@@ -100,6 +100,6 @@ def turn_results(messages: Sequence[BaseMessage]) -> list[ToolResult]:
             calls = {call["id"]: call for call in message.tool_calls}
         elif isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
             status: Any = "ok" if message.status == "success" else "error"
-            known = {"tool": call["name"], "args": call["args"], "call_id": message.tool_call_id}
+            known: dict[str, Any] = {"tool": call["name"], "args": call["args"], "call_id": message.tool_call_id}
             results.append(ToolResult(text=str(message.text), status=status, **known))
     return results

@@ -38,7 +38,9 @@ class Condition:
 
     def __init__(self, text: str) -> None:
         if not (parts := _CONDITION.fullmatch(text)):
-            raise UsageError(f"Cannot read the condition {text!r}. Write ARGUMENT, one of < <= > >= == != under in, VALUE.")
+            raise UsageError(
+                f"Cannot read the condition {text!r}. Write ARGUMENT, one of < <= > >= == != under in, VALUE."
+            )
         self.argument, self.operator, self.written = parts[1], parts[2].strip(), parts[3]
         self.value: Any = self.written
         with contextlib.suppress(ValueError):
@@ -157,4 +159,6 @@ def check_rules(rules: Iterable[Rule], parameters: Mapping[str | None, Mapping[s
         known = sorted({key for name in covered for key in parameters[name]})
         for condition in rule.conditions:
             if covered and condition.parameter not in known:
-                raise UsageError(f"The rule `{rule}` tests {condition.parameter!r}, which is none of: {', '.join(known)}.")
+                raise UsageError(
+                    f"The rule `{rule}` tests {condition.parameter!r}, which is none of: {', '.join(known)}."
+                )

@@ -40,6 +40,7 @@ class Span(Emitter):
         self.run_id = secrets.token_hex(8)
         self.parent_id = parent.run_id if parent else None
         self.group_id: str = parent.group_id if parent else self.run_id
+        self.agent_depth: int = (parent.agent_depth if parent else 0) + (kind == "agent")
         self.output: Any = None
         self.error: BaseException | None = None
         self.paused = False
@@ -47,7 +48,7 @@ class Span(Emitter):
         self.ended_at: datetime | None = None
         self._own: tuple[Emitter, ...] = (self, *shared)
         above: tuple[Emitter, ...] = (*parent._own, *parent._above) if parent else (root_emitter,)
-        self._above = tuple(each for each in above if each not in shared) if shared else above
+        self._above: tuple[Emitter, ...] = tuple(each for each in above if each not in shared) if shared else above
         self._deliveries: set[asyncio.Future[None]] = parent._deliveries if parent else set()
 
     async def emit(self, name: str, data: Any = None) -> None:

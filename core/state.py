@@ -44,6 +44,7 @@ class Progress(TypedDict, total=False):
     asker: str
     """The node that waits for them."""
     revised: bool
+    """The check has sent an answer back."""
     check: dict[str, Any] | None
     structured: Any
     done: bool

@@ -48,6 +48,10 @@ class Database(ABC):
         """The version that this database's checkpoint saver gives a changed channel."""
 
     @abstractmethod
+    def reclaim_space(self) -> None:
+        """Gives back to the disk what deleted rows took."""
+
+    @abstractmethod
     def close(self) -> None:
         """Closes the connections. They open again when they are needed."""
 
@@ -78,6 +82,11 @@ class Database(ABC):
             if lock or time.monotonic() >= deadline:
                 return lock
             await asyncio.sleep(0.02)
+
+
+def thread_lock(thread_id: str) -> str:
+    """The name of the lock that a run holds from start to end."""
+    return f"thread {thread_id}"
 
 
 async def release(lock: Lock) -> None:

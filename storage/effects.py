@@ -16,7 +16,14 @@ class Effects(Tables):
             "INSERT INTO signoff_effects VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE"
             " SET attempts = excluded.attempts, at = excluded.at, data = excluded.data"
             " WHERE signoff_effects.attempts = excluded.attempts - 1",
-            (effect.key, effect.thread_id, digest(effect.tool, effect.args), effect.attempts, effect.at.timestamp(), dump(effect)),
+            (
+                effect.key,
+                effect.thread_id,
+                digest(effect.tool, effect.args),
+                effect.attempts,
+                effect.at.timestamp(),
+                dump(effect),
+            ),
         )
         if not claimed.rowcount:
             raise StorageError(f"Another run has claimed this call of {effect.tool}, so this run did not start it.")

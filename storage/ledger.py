@@ -16,8 +16,10 @@ class Ledger:
         self.turns = Turns(transaction)
 
     def case(self, key: str) -> Case:
-        latest = {request.kind: request for request in self.requests.about(key)}
-        return Case(latest.get("tool"), latest.get("outcome"), self.effects.get(key))
+        requests = self.requests.about(key)
+        latest = {request.kind: request for request in requests}
+        edited = any(request.decision and request.decision.type == "edit" for request in requests)
+        return Case(latest.get("tool"), latest.get("outcome"), self.effects.get(key), edited)
 
     def report(self, turn: Turn) -> RunResult:
         """A turn as it stands, without running anything."""

@@ -11,12 +11,12 @@ from signoff.core.results import CallStatus, RunResult, Status, Step
 from signoff.core.usage import Budget, Usage
 
 
-class BareAnswer(BaseModel):
-    """The last resume value that named no request, kept to recognise its duplicates."""
+class Doubt(BaseModel):
+    """An answer that named no request was set aside, as it may have been meant for an earlier card."""
 
-    digest: str
+    request_id: str
+    at: datetime
     server_run: str | None = None
-    doubted_at: datetime | None = None
 
 
 class Turn(BaseModel):
@@ -26,6 +26,8 @@ class Turn(BaseModel):
     thread_id: str
     started_at: datetime = Field(default_factory=now)
     task: str = ""
+    sent: str | None = None
+    """A digest of the input, to tell a retry from another message under the same message id."""
     context: dict[str, Any] = {}
     budget: Budget | None = None
     """The caller's own budget for this turn, in place of the agent's."""
@@ -47,7 +49,10 @@ class Turn(BaseModel):
     """Middleware's own state."""
     held_reply: dict[str, Any] | None = None
     """A first reply that arrived beside the routing, and waits behind the task gate."""
-    bare_answer: BareAnswer | None = None
+    token_scale: float = 1
+    """The model's count of a prompt's tokens, as a multiple of Signoff's estimate."""
+    has_closed_request: bool = False
+    doubt: Doubt | None = None
 
     def report(self, steps: list[Step], pending: list[Request]) -> RunResult:
         return RunResult(
@@ -101,3 +106,4 @@ class Case:
     inquiry: Request | None = None
     """The latest request about its outcome."""
     effect: Effect | None = None
+    edited: bool = False

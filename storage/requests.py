@@ -38,6 +38,9 @@ class Requests(Tables):
             raise UnknownRequest(request_id)
         return found[0]
 
+    def find(self, request_ids: Iterable[str]) -> list[Request]:
+        return [request for request_id in request_ids for request in self._select("id = ?", request_id)]
+
     def about(self, key: str) -> list[Request]:
         return self._select("key = ?", key)
 
@@ -70,7 +73,9 @@ class Requests(Tables):
         return [Request.model_validate_json(data) for data in itertools.islice(wanted, limit)]
 
     def count_pending(self) -> int:
-        return int(self._execute(f"SELECT COUNT(*) FROM signoff_requests WHERE {_NOT_OVERDUE}", (time.time(),)).fetchone()[0])
+        return int(
+            self._execute(f"SELECT COUNT(*) FROM signoff_requests WHERE {_NOT_OVERDUE}", (time.time(),)).fetchone()[0]
+        )
 
     def decide(self, decision: Decision, thread_id: str | None = None) -> Request:
         """Records a person's decision, or raises and leaves everything as it was."""
@@ -102,11 +107,13 @@ class Requests(Tables):
         return self._all(Grant, "SELECT data FROM signoff_grants WHERE thread_id = ? ORDER BY tool", thread_id)
 
     def withdraw(self, thread_id: str, tool: str) -> bool:
-        return bool(self._execute("DELETE FROM signoff_grants WHERE thread_id = ? AND tool = ?", (thread_id, tool)).rowcount)
+        return bool(
+            self._execute("DELETE FROM signoff_grants WHERE thread_id = ? AND tool = ?", (thread_id, tool)).rowcount
+        )
 
     def _record(self, request: Request, decision: Decision) -> bool:
-        row = (request.id, request.thread_id, dump(decision))
-        if not self._execute("INSERT INTO signoff_decisions VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row).rowcount:
+        row = (request.id, dump(decision))
+        if not self._execute("INSERT INTO signoff_decisions VALUES (?, ?) ON CONFLICT DO NOTHING", row).rowcount:
             return False
         self._execute("UPDATE signoff_requests SET state = 'decided' WHERE id = ?", (request.id,))
         return True

@@ -8,6 +8,7 @@ TABLES = [
     """CREATE TABLE signoff_threads (
         id TEXT PRIMARY KEY, turn_id TEXT NOT NULL, root_id TEXT NOT NULL, updated_at DOUBLE PRECISION NOT NULL)""",
     "CREATE INDEX signoff_threads_by_time ON signoff_threads (updated_at)",
+    "CREATE INDEX signoff_threads_by_root ON signoff_threads (root_id)",
     "CREATE TABLE signoff_turns (id TEXT PRIMARY KEY, thread_id TEXT NOT NULL, data TEXT NOT NULL)",
     "CREATE INDEX signoff_turns_by_thread ON signoff_turns (thread_id)",
     """CREATE TABLE signoff_steps (
@@ -20,7 +21,7 @@ TABLES = [
     "CREATE INDEX signoff_requests_by_key ON signoff_requests (key)",
     "CREATE INDEX signoff_requests_by_turn ON signoff_requests (turn_id, digest)",
     "CREATE INDEX signoff_requests_open ON signoff_requests (created_at, position) WHERE state = 'open'",
-    "CREATE TABLE signoff_decisions (request_id TEXT PRIMARY KEY, thread_id TEXT NOT NULL, data TEXT NOT NULL)",
+    "CREATE TABLE signoff_decisions (request_id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     """CREATE TABLE signoff_effects (
         key TEXT PRIMARY KEY, thread_id TEXT NOT NULL, digest TEXT NOT NULL, attempts INTEGER NOT NULL,
         at DOUBLE PRECISION NOT NULL, data TEXT NOT NULL)""",

@@ -57,6 +57,15 @@ class Sqlite(Database):
     def next_version(self, current: Any) -> int:
         return int(current or 0) + 1
 
+    def reclaim_space(self) -> None:
+        def vacuum() -> None:
+            with self._clear_errors():
+                connection = self._connections.get(True) or self._connect(write=True)
+                connection.execute("VACUUM")
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        self._writer.submit(vacuum).result()
+
     def close(self) -> None:
         for write, thread in ((False, self._reader), (True, self._writer)):
             thread.submit(self._disconnect, write).result()

@@ -49,7 +49,10 @@ class Turns(Tables):
     def threads(self, limit: int | None = None) -> list[ThreadInfo]:
         """Most recently run first."""
         sql = f"SELECT updated_at, data {_CURRENT} WHERE h.id = root_id ORDER BY updated_at DESC LIMIT ?"
-        rows = [(at, Turn.model_validate_json(data)) for at, data in self._execute(sql, (2**62 if limit is None else limit,))]
+        rows = [
+            (at, Turn.model_validate_json(data))
+            for at, data in self._execute(sql, (2**62 if limit is None else limit,))
+        ]
         return [
             ThreadInfo(
                 id=turn.thread_id,
@@ -62,20 +65,24 @@ class Turns(Tables):
         ]
 
     def add_step(self, turn_id: str, position: int, step: Step) -> None:
-        self._execute("INSERT INTO signoff_steps VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (turn_id, position, dump(step)))
+        self._execute(
+            "INSERT INTO signoff_steps VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (turn_id, position, dump(step))
+        )
 
     def steps(self, turn_id: str) -> list[Step]:
         return self._all(Step, "SELECT data FROM signoff_steps WHERE turn_id = ? ORDER BY position", turn_id)
 
     def spent_before(self, turn: Turn) -> Usage:
         """What the thread's other turns have used."""
-        sql = "SELECT s.data FROM signoff_turns t JOIN signoff_steps s ON s.turn_id = t.id WHERE thread_id = ? AND id != ?"
+        sql = "SELECT s.data FROM signoff_turns JOIN signoff_steps s ON turn_id = id WHERE thread_id = ? AND id != ?"
         return total_usage(self._all(Step, sql, turn.thread_id, turn.id))
 
     def save_pages(self, thread_id: str, result_id: str, pages: list[str]) -> None:
         self._execute("DELETE FROM signoff_pages WHERE thread_id = ? AND id = ?", (thread_id, result_id))
         for number, page in enumerate(pages, 1):
-            self._execute("INSERT INTO signoff_pages VALUES (?, ?, ?, ?)", (thread_id, result_id, number, to_json(page)))
+            self._execute(
+                "INSERT INTO signoff_pages VALUES (?, ?, ?, ?)", (thread_id, result_id, number, to_json(page))
+            )
 
     def page(self, thread_id: str, result_id: str, number: int) -> str | None:
         sql = "SELECT data FROM signoff_pages WHERE thread_id = ? AND id = ? AND page = ?"

@@ -115,7 +115,9 @@ def _from_langchain(source: BaseTool) -> Signature:
         return await source.ainvoke(args)
 
     # A plain function gets a thread of Signoff's own, so that Signoff knows when it has really ended.
-    is_async = source.coroutine is not None if hasattr(source, "coroutine") else type(source)._arun is not BaseTool._arun
+    is_async = (
+        source.coroutine is not None if hasattr(source, "coroutine") else type(source)._arun is not BaseTool._arun
+    )
     function = arun if is_async else run
     schema: Any = source.tool_call_schema
     if isinstance(schema, dict):

@@ -1,0 +1,1 @@
+"""What happens to one tool call: it is judged, run inside its middleware, and given one truthful result."""

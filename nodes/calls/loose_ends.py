@@ -1,0 +1,61 @@
+"""Gives calls that an earlier turn left open the results that the ledger bears out."""
+
+from typing import cast
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from signoff.core.messages import is_forged, result_message
+from signoff.core.results import ToolResult
+from signoff.middleware.contexts import StepContext
+from signoff.nodes.calls.call import Call
+from signoff.nodes.calls.judge import declined
+from signoff.nodes.calls.paging import fit
+from signoff.nodes.calls.recover import MAY_HAVE_RUN
+from signoff.storage.records import Effect, Outcome
+
+NEVER_STARTED = "Not run: the turn ended before this call was started."
+
+
+async def close_open_calls(step: StepContext) -> None:
+    """Afterwards each call is followed by exactly one result."""
+    history: list[BaseMessage] = []
+    unanswered: dict[str | None, ToolCall] = {}
+    reply = step.messages[0]
+    for message in (*step.messages, None):
+        if message and message.type == "tool":
+            result = cast(ToolMessage, message)
+            if result.tool_call_id in unanswered and not is_forged(result, reply):
+                del unanswered[result.tool_call_id]
+                history.append(result)
+            continue
+        for proposal in unanswered.values():
+            history.append(result_message(await _truth(Call(step, reply, proposal))))
+        if message:
+            calls = cast(AIMessage, message).tool_calls if message.type == "ai" else []
+            reply, unanswered = message, {call["id"]: call for call in calls}
+            history.append(message)
+    step.messages = history
+
+
+async def _truth(call: Call) -> ToolResult:
+    journal = call.session.journal
+    await call.load()
+    effect, request = call.case.effect, call.case.request
+    if effect and (outcome := effect.told_outcome or effect.outcome):
+        return call.ends(outcome.status, outcome.text if effect.told else await fit(call, outcome.text))
+    if effect:
+        answer = call.case.inquiry.decision if call.case.inquiry else None
+        if answer and answer.type == "happened":
+            return call.ends("ok", answer.message or "A person confirmed that this call took effect.")
+        return call.ends("unknown", MAY_HAVE_RUN)
+    if request and request.decision and not request.decision.allows:
+        return declined(call, request.decision)
+    if call.tool and call.tool.delegates:
+        return call.ends("unknown", "The sub-agent was interrupted, and may have done part of its task.")
+    if request:  # approved too late: time travel must not run it now that the transcript says it never ran
+        outcome = Outcome(text=NEVER_STARTED, status="not_run")
+        void = Effect(
+            key=call.key, thread_id=journal.root_id, tool=call.name, args=request.args, outcome=outcome, told=True
+        )
+        await journal.write(lambda ledger: ledger.effects.claim(void))
+    return call.ends("not_run", NEVER_STARTED)

@@ -1,0 +1,92 @@
+"""Takes a call from its judgement to its result, and puts that result on record."""
+
+import asyncio
+from datetime import datetime
+from typing import Any
+
+from signoff.core.errors import Pause
+from signoff.core.requests import Request, now
+from signoff.core.results import Step, ToolResult
+from signoff.core.text import digest, excerpt, storable
+from signoff.nodes.calls.act import Act
+from signoff.nodes.calls.call import Call, Clearance
+from signoff.nodes.calls.judge import judge
+from signoff.nodes.calls.paging import fit
+from signoff.storage.records import Outcome
+
+EXCERPT_CHARS = 160
+ARGUMENT_CHARS = 500
+
+
+async def settle(call: Call) -> None:
+    """Afterwards the call has its `result`, or the requests that it `waits_for`."""
+    while True:
+        started = now()
+        standing, call.standing = call.standing or await judge(call), None
+        if isinstance(standing, Request):
+            call.waits_for = (standing.id,)
+            return None
+        if isinstance(standing, ToolResult):
+            return await _finish(call, standing, started, is_new=not standing.replayed)
+        try:
+            result = await _act(call, standing, started)
+        except Pause as pause:
+            call.waits_for = pause.request_ids
+            return None
+        if result:
+            return await _finish(call, result, started, is_new=True)
+
+
+async def _act(call: Call, clearance: Clearance, started: datetime) -> ToolResult | None:
+    """`None` if the outcome is unknown, for the next judgement to deal with."""
+    act, result = Act(call, clearance), None
+    try:
+        result = await act.run()
+    except asyncio.CancelledError:
+        if (effect := call.case.effect) and effect.outcome:
+            await _record(
+                call, call.ends(effect.outcome.status, effect.outcome.text, effect.args), started, repeats=False
+            )
+        raise
+    finally:
+        if act.is_in_doubt:
+            detail = result.text if result and result.status == "error" else "It was interrupted."
+            await _record(call, call.ends("unknown", detail, clearance.args), started, repeats=False)
+    return None if act.is_in_doubt else result
+
+
+async def _finish(call: Call, result: ToolResult, started: datetime, is_new: bool) -> None:
+    whole = result = result.model_copy(update={"text": storable(result.text)})
+    if is_new:
+        result = result.model_copy(update={"text": await fit(call, result.text)})
+    if is_new and (effect := call.case.effect):
+        told = Outcome(text=result.text, status=result.status)
+        ended = effect.model_copy(update={"outcome": effect.outcome or told, "told": told == effect.outcome or told})
+        call.session.journal.defer(lambda ledger: ledger.effects.update(ended))
+    call.result = result
+    if is_new:
+        await _record(call, whole, started, repeats=True)
+
+
+async def _record(call: Call, result: ToolResult, started: datetime, repeats: bool) -> None:
+    step = Step(
+        kind="tool",
+        name=call.name,
+        started_at=started,
+        ended_at=now(),
+        status=result.status,
+        args=_shortened(result.args),
+        result=excerpt(result.text, EXCERPT_CHARS),
+        rule=call.rule,
+        effect=call.case.effect is not None,
+        digest=f"{call.proposal[:12]}:{digest(result.text)[:12]}" if repeats else "",
+    )
+    await call.session.record(step)
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_shortened, value[:50]), *["…"][: len(value) > 50]]
+    return excerpt(value, ARGUMENT_CHARS) if isinstance(value, str) else value

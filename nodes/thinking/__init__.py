@@ -1,0 +1,1 @@
+"""How the nodes talk to models: prompts, streaming, and threads that outgrow the context window."""
