@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
+from signoff import Agent
 from signoff.core.errors import OutcomeUnknown, ToolError, UsageError
+from signoff.testing import ScriptedModel, call
 from signoff.tools.mcp import McpServer
 
 PROGRAM = str(Path(__file__).with_name("mcp_server.py"))
@@ -64,18 +66,26 @@ async def test_errors_and_pictures_are_told_in_words(stdio):
     assert await stdio["photo"]() == "[image not shown: image/png]"
 
 
-async def test_a_death_in_mid_call_is_an_unknown_outcome_and_a_later_call_reconnects(stdio, tmp_path):
+def test_an_order_waits_for_a_signoff_and_a_death_in_mid_call_goes_to_a_person(stdio, tmp_path):
     book = tmp_path / "book"
-    with pytest.raises(OutcomeUnknown):
-        await stdio["shop_order"](book=str(book), item="tea", then_die=True)
-    first, second = await asyncio.gather(stdio["process_id"](), stdio["process_id"]())
-    assert first == second
+    order, look = call("shop_order", book=str(book), item="tea", then_die=True), call("variable", name="SHOP")
+    model = ScriptedModel([order, look, "Done."])
+    agent = Agent(model, tools=stdio.values(), db=tmp_path / "a.db")
+    [request] = agent.invoke("Order tea.", thread_id="t").pending
+    assert not book.exists()
+    [inquiry] = agent.resume("t", request.approve(by="ann")).pending
+    assert inquiry.kind == "outcome"
+    assert agent.resume("t", inquiry.happened("Ordered.")).status == "done"
     assert book.read_text() == "tea\n"
+    assert [each.text for each in model.prompts[-1] if each.type == "tool"][-1] == "north"
 
 
 async def test_a_death_between_calls_costs_nothing(stdio, tmp_path):
     os.kill(int(await stdio["process_id"]()), signal.SIGKILL)
-    assert await stdio["shop_order"](book=str(tmp_path / "book"), item="tea") == "Ordered tea."
+    order = stdio["shop_order"](book=str(tmp_path / "book"), item="tea")
+    ordered, first, second = await asyncio.gather(order, stdio["process_id"](), stdio["process_id"]())
+    assert ordered == "Ordered tea."
+    assert first == second
 
 
 async def test_an_http_server_gets_its_headers_and_tells_a_lost_call_from_one_never_sent(url, tmp_path):

@@ -16,13 +16,13 @@ from signoff.tools.workspace.boundary import Boundary, has_secret_name, holds_pr
 from signoff.tools.workspace.files import MAX_FILE_BYTES, plain_errors, read_text
 
 
-def true_path(boundary: Boundary) -> Callback:
+def true_path(boundary: Boundary, *, reads: bool = True) -> Callback:
     """A `normalize` that resolves `path`."""
 
     def normalize(call: ToolContext) -> dict[str, Any]:
         given = call.args.get("path", ".")
         name = boundary.name(boundary.resolve(given, call))
-        if has_secret_name(os.path.basename(given)) and not has_secret_name(name):
+        if reads and has_secret_name(os.path.basename(given)) and not has_secret_name(name):
             # A link named `.env` marks its target as a secret, so the name must survive.
             name = boundary.name(boundary.resolve(given, call, follow_link=False))
         return {**call.args, "path": name}

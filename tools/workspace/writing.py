@@ -90,7 +90,7 @@ def _callbacks(boundary: Boundary, backups: Backups, revised: Callable[..., str]
         return clip(diff, MAX_PREVIEW_CHARS)
 
     return ToolOptions(
-        normalize=true_path(boundary),
+        normalize=true_path(boundary, reads=False),
         ask_if=ask_if,
         check=trial(attempt),
         preview=preview,
