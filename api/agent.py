@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import uuid
 from collections.abc import Iterable, Sequence
@@ -172,6 +173,20 @@ class Agent(Records, Hooks):
         return agent_tool(
             self.graph, name, description or f"Hands a task to {name}. {self.settings.system_prompt:.300}"
         )
+
+    def replace(self, **changes: Any) -> Agent:
+        """A new agent with these constructor arguments changed. It keeps the hooks and listeners added so far."""
+        settings = self.settings
+        kept = {name: getattr(settings, name, None) for name in inspect.signature(Agent).parameters}
+        kept |= {name: None for name in ("route_model", "check_model") if kept[name] is settings.model}
+        kept |= {
+            "tools": [each for each in settings.tools.values() if each is not read_result],
+            "db": self.database.address,
+        }
+        agent = Agent(**kept | changes)
+        agent.settings.events.listeners = list(settings.events.listeners)
+        agent.origin.update(self.origin)
+        return agent
 
     def _turn(self, message: Message, thread_id: str | None, options: TurnOptions, streaming: bool = False) -> Run:
         _check_options(options, TurnOptions)

@@ -57,15 +57,15 @@ class Condition:
         return self.argument.split(".")[0]
 
     def holds(self, args: dict[str, Any], every: bool) -> bool:
-        """Raises where it cannot tell. For a list it tests `every` item, or any."""
+        """Raises where it cannot tell. It must hold for `every` item of a list or part of a folder, or for any."""
         value: Any = args
         for key in self.argument.split("."):
             value = value[key]
         if isinstance(value, list) and not (self.operator in ("==", "!=") and isinstance(self.value, list)):
-            return bool(value) and (all if every else any)(map(self._holds_for, value))
-        return self._holds_for(value)
+            return bool(value) and (all if every else any)(self._holds_for(item, every) for item in value)
+        return self._holds_for(value, every)
 
-    def _holds_for(self, value: Any) -> bool:
+    def _holds_for(self, value: Any, every: bool) -> bool:
         if self.operator in _ORDERS:
             number = float(value)  # a Decimal argument is text in JSON
             if number != number:
@@ -75,7 +75,10 @@ class Condition:
             path, folder = (PurePosixPath(posixpath.normpath(each)) for each in (value, str(self.value)))
             if path.is_absolute() != folder.is_absolute() or ".." in path.parts or "\\" in value:
                 raise ValueError("the path could be anywhere")
-            return path.is_relative_to(folder)
+            if every:
+                return path.is_relative_to(folder)
+            path, folder = (PurePosixPath(str(each).casefold()) for each in (path, folder))  # as some disks compare
+            return path.is_relative_to(folder) or folder.is_relative_to(path)
         if self.operator == "in":
             return value in self.value
         return (value in (self.value, self.written)) == (self.operator == "==")

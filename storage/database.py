@@ -31,6 +31,8 @@ class Lock(Protocol):
 class Database(ABC):
     """Building one touches nothing. A job may be run more than once, so it does nothing but use its ledger."""
 
+    address: str
+    """The path or URL that opens this database again."""
     location: str
     """For messages: it holds no password."""
     own_paths: Sequence[str] = ()
@@ -99,7 +101,9 @@ def open_database(db: str | os.PathLike[str] | None) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         from signoff.storage.postgres import Postgres
 
-        return Postgres(location)
+        database: Database = Postgres(location)
+        database.address = location
+        return database
     if "://" in location or location in ("", ":memory:"):
         raise UsageError("db is the path of a file, or a URL that starts with postgresql://.")
     from signoff.storage.sqlite import Sqlite

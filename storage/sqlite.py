@@ -35,7 +35,7 @@ class Sqlite(Database):
     """One thread writes and one reads, so neither a slow disk nor another process's lock stalls an event loop."""
 
     def __init__(self, path: str) -> None:
-        self.location = os.path.abspath(os.path.expanduser(path))
+        self.address = self.location = os.path.abspath(os.path.expanduser(path))
         self.own_paths = [self.location + suffix for suffix in ("", "-wal", "-shm", "-journal", ".locks")]
         self._writer = ThreadPoolExecutor(1, "signoff-write")
         self._reader = ThreadPoolExecutor(1, "signoff-read")

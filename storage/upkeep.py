@@ -17,11 +17,11 @@ DELTA_CHANNELS = {"messages": merge_messages, "notes": append_notes}
 
 
 def prune(database: Database, thread_id: str | None) -> int:
-    dropped = 0
+    dropped, skipped = 0, [] if thread_id else [ThreadBusy]
     for root_id in (
         [thread_id] if thread_id else [each.id for each in database.read(lambda ledger: ledger.turns.threads())]
     ):
-        with contextlib.suppress(() if thread_id else ThreadBusy), _locked(database, root_id):
+        with contextlib.suppress(*skipped), _locked(database, root_id):
             dropped += database.write(partial(_prune_family, root_id=root_id))
     if dropped:
         database.reclaim_space()

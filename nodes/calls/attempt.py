@@ -136,7 +136,7 @@ def _start(function: Callable[[], Any]) -> Running:
 
 
 async def _wait(running: Running, timeout: float | None, patient: bool = False) -> bool:
-    """Whether it ended in time. If not, or on a cancel, it is cancelled in turn, but only a `patient` wait sees it out."""
+    """Whether it ended in time. One that did not is cancelled, and only a `patient` wait sees that through."""
     waited = asyncio.wrap_future(running)
     waited.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to read it
     try:
