@@ -1,0 +1,72 @@
+"""A request as the approver sees it. Every value is turned into text here, so the page has nothing to interpret."""
+
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any
+
+from signoff.core.requests import ANSWERS, Request
+from signoff.core.text import visible
+
+_KINDS = {str: "text", bool: "true or false", int: "number", float: "number", list: "list", dict: "object"}
+_DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
+
+
+def all_visible(value: Any) -> Any:
+    """Everything that the inbox sends passes through here."""
+    if isinstance(value, dict):
+        return {key: all_visible(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [all_visible(item) for item in value]
+    return visible(value) if isinstance(value, str) else value
+
+
+def card(request: Request) -> dict[str, Any]:
+    return {
+        **request.model_dump(include={"id", "kind", "tool", "reason", "rule", "task", "created_at", "expires_at"}),
+        "answers": list(ANSWERS[request.kind]),
+        "args": [] if request.kind == "task" else [_argument(*item) for item in request.args.items()],
+        "preview": _blocks(request.preview),
+        "context": exact_json(request.context) if request.context else "",
+    }
+
+
+def exact_json(value: Any, indent: int | None = None) -> str:
+    """JSON that hides nothing from its reader, and still parses to the very same value."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return "".join(_parts(text, lambda hidden: json.dumps(hidden)[1:-1]))
+
+
+def _argument(name: str, value: Any) -> dict[str, Any]:
+    """Text is edited as it stands, unless it holds something that a text box would hide or change."""
+    parts = _parts(value) if isinstance(value, str) else [exact_json(value, indent=2)]
+    is_plain = isinstance(value, str) and len(parts) == 1
+    return {
+        "name": name,
+        "key": exact_json(name),
+        "kind": _KINDS.get(type(value), "nothing"),
+        "parts": parts,
+        "json": None if is_plain else exact_json(value, indent=2),
+    }
+
+
+def _parts(text: str, spell: Callable[[str], str] = visible) -> list[str]:
+    """Plain text and spelt-out characters by turns, so that the page can tell a real escape from a typed one."""
+    if visible(text) == text:
+        return [text]
+    hidden = {char for char in set(text) if visible(char) != char}
+    parts = [""] if text[0] in hidden else []
+    for is_hidden, chars in itertools.groupby(text, hidden.__contains__):
+        parts.append(spell("".join(chars)) if is_hidden else "".join(chars))
+    return parts
+
+
+def _blocks(preview: str) -> list[dict[str, Any]]:
+    """Runs of lines of one kind. Only what follows a diff's first hunk header is coloured."""
+    lines = preview.removesuffix("\n").split("\n") if preview else []
+    start = next((index for index, line in enumerate(lines) if line.startswith("@@ -")), len(lines))
+    kinds = ["plain"] * start + [_DIFF_LINES.get(line[:1], "plain") for line in lines[start:]]
+    return [
+        {"kind": kind, "parts": _parts("".join(f"{line}\n" for _, line in run))}
+        for kind, run in itertools.groupby(zip(kinds, lines, strict=True), lambda pair: pair[0])
+    ]
