@@ -172,7 +172,8 @@ class Execution:
                 raise
             session.notice = str(error)
         if self._opening.is_new:
-            turn.task, turn.origin = task_text(messages), dict(self._settings.origin)
+            turn.task = task_text(messages)
+        turn.origin = dict(self._settings.origin or turn.origin)
         if invocation.server:
             turn.origin["server"] = invocation.server
         await begin(session, self._opening)

@@ -78,8 +78,8 @@ def test_running_counts_against_the_time_budget(make_agent):
 def test_waiting_does_not(make_agent, monkeypatch):
     agent = make_agent([call("send", to="a"), "Sent."])
     (request,) = agent.invoke("Pay.", "t").pending
-    for clock in ("monotonic", "time"):
-        monkeypatch.setattr(time, clock, lambda real=getattr(time, clock): real() + 86_400)
+    real = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real() + 86_400)
     assert agent.resume("t", request.approve()).status == "done"
 
 

@@ -31,6 +31,10 @@ class Signature:
     """Whether `function` wants the model's Python values, and not JSON."""
     context_parameter: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.model is None:
+            schema_problem({}, None)  # imports the validator now, and not later on an event loop
+
     def validate(self, args: dict[str, Any]) -> dict[str, Any]:
         """Returns the arguments as the function will read them ("67" as 67), or raises `ToolError`."""
         if self.model is None:
