@@ -1,11 +1,23 @@
 """The speed benchmarks. Each has jobs, which run in a contender's process, and a function that makes the rows."""
 
-from benchmarks.speed import steps, storage, wait
+from benchmarks.speed import airline, concurrent, scale, startup, steps, storage, wait, wide
+from benchmarks.speed.bench import Job
 
 BENCHMARKS = {
     "steps": steps.compare,
     "storage": storage.compare,
     "wait": wait.compare,
+    "airline": airline.compare,
+    "concurrent": concurrent.compare,
+    "scale": scale.compare,
+    "startup": startup.compare,
+    "wide": wide.compare,
 }
 
-JOBS = {job.__name__: job for job in (steps.steps, storage.storage, wait.wait)}
+JOBS: dict[str, Job] = {
+    job.__name__: job
+    for job in [
+        *(steps.steps, storage.storage, wait.wait, airline.airline, concurrent.concurrent),
+        *(scale.pending, startup.startup, *(job for _, job, _, _ in wide.USUAL)),
+    ]
+}

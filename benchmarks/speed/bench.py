@@ -48,6 +48,9 @@ class Field:
     url: str
     processes: dict[str, ProcessPoolExecutor]
 
+    def only(self, contender: str) -> "Field":
+        return Field(self.url, {contender: self.processes[contender]})
+
     def once(self, job: Job, *sizes: int) -> dict[str, Figures]:
         return self.rounds(1, job, *sizes)
 

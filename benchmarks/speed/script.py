@@ -25,9 +25,8 @@ def task(read: int = 0, send: int = 0, chunks: int = 40) -> str:
     return f"Do this: read={read} send={send} chunks={chunks}"
 
 
-def reply(script: str, messages: list[Message], tool_choice: Any) -> tuple[str, Message]:
-    """The call's purpose, and the reply to it."""
-    form = tool_choice["function"]["name"] if isinstance(tool_choice, dict) else None
+def reply(messages: list[Message], form: str | None) -> tuple[str, Message]:
+    """The call's purpose, and the reply to it. `form` names the structured output that is asked for."""
     if form == "Check":
         return "check", calling(form, {"ok": True, "problem": ""})
     if form == "TaskRouting":

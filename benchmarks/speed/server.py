@@ -11,9 +11,10 @@ from typing import Any
 
 import orjson
 
-from benchmarks.speed import script
+from benchmarks.speed import replay, script
 
 BYTES_PER_TOKEN = 4
+SCRIPTS = {"task": script.reply, "airline": replay.reply}
 
 
 class Server:
@@ -49,7 +50,9 @@ class Server:
         request = orjson.loads(body or b"{}")
         messages = request["messages"]
         _, delay, name, *_ = path.split("/")
-        purpose, message = script.reply(name, messages, request.get("tool_choice"))
+        choice = request.get("tool_choice")
+        form = choice["function"]["name"] if isinstance(choice, dict) else None
+        purpose, message = SCRIPTS[name](messages, form)
         for call in message.get("tool_calls", []):
             call["id"] = f"call_{next(self.ids):024}"
         asked, said = len(body) // BYTES_PER_TOKEN, len(orjson.dumps(message)) // BYTES_PER_TOKEN

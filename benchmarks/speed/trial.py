@@ -10,9 +10,13 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from statistics import median
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from benchmarks.speed.script import prose
+
+if TYPE_CHECKING:
+    from signoff import Agent
 
 MODEL = "gpt-5.5"
 MAX_STEPS = 5000
@@ -57,22 +61,28 @@ class Trial:
     def db(self) -> Path:
         return self.folder / "agent.db"
 
-    def setup(self, delay_ms: int = 0, script: str = "task") -> Setup:
+    def setup(self, delay_ms: int = 0, page_size: int = 1024) -> Setup:
         async def read_page(page: int) -> str:
             """Reads one page of the manual."""
             self.ran["read"] += 1
-            return prose(1024)
+            return prose(page_size)
 
         async def send_report(number: int) -> str:
             """Sends one report to the customer."""
             self.ran["send"] += 1
             return f"Sent report {number}."
 
-        return Setup(f"{self.url}/{delay_ms}/{script}", self.db, [read_page], [send_report])
+        return Setup(f"{self.url}/{delay_ms}/task", self.db, [read_page], [send_report])
 
     def open(self, setup: Setup | None = None) -> AbstractAsyncContextManager[Turn]:
         module: Any = import_module(f"benchmarks.speed.contenders.{self.contender}")
         return module.open_agent(setup or self.setup())  # type: ignore[no-any-return]
+
+    def signoff(self, setup: Setup | None = None) -> "Agent":
+        """For the jobs that no peer takes part in."""
+        from benchmarks.speed.contenders.signoff import build
+
+        return build(setup or self.setup())
 
     @contextmanager
     def measure(
@@ -91,6 +101,15 @@ class Trial:
             expected.update(route=route, check=check)
         calls = Counter({key: count for key, count in self.tally.items() if not key.endswith("tokens")})
         expect(f"{self.contender}'s calls", calls + self.ran, +expected)
+
+    def typical(self, read: Callable[[], object]) -> float:
+        """The median wall time of something that calls no model and no tool."""
+        walls = []
+        for _ in range(5):
+            with self.measure() as clock:
+                read()
+            walls.append(clock.wall)
+        return median(walls)
 
     def megabytes(self) -> float:
         """Of every file in the folder: the database, its log and its locks."""
