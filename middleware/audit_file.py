@@ -1,0 +1,69 @@
+"""A file of JSON lines that many runs and processes append to, written off the event loop."""
+
+import asyncio
+import json
+import os
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO
+
+from filelock import FileLock
+
+from signoff.core.concurrency import to_the_end
+from signoff.core.errors import StorageError
+
+RECENT_BYTES = 2 * 1024 * 1024
+"""How far back a line is looked for, so that the cost of adding one does not grow with the file."""
+LOCK_SECONDS = 60
+
+
+class AuditFile:
+    def __init__(self, path: str) -> None:
+        self.path, self.lock_path = path, f"{path}.lock"
+        self._writer = ThreadPoolExecutor(1, "signoff-audit")
+        self._queued: deque[tuple[bytes, bytes]] = deque()
+
+    def add(self, entry: dict[str, Any], unless: dict[str, Any] | None = None) -> None:
+        """Starts to write a line, `unless` a recent one has these fields, side by side."""
+        self._queued.append((_encoded(entry) + b"\n", _encoded(unless)[1:-1] if unless else b""))
+        self._writer.submit(lambda: self._write(sync=False) if self._queued else None)
+
+    async def flush(self, *, sync: bool = True) -> None:
+        """Waits for every line so far, or raises `StorageError`. Lines that failed are kept for the next try."""
+        try:
+            await to_the_end(asyncio.wrap_future(self._writer.submit(self._write, sync)))
+        except OSError as error:
+            raise StorageError(f"The audit log {self.path} cannot be written: {error.strerror or error}.") from error
+
+    def _write(self, sync: bool) -> None:
+        # The file is opened anew each time, so that it can be rotated by renaming.
+        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+        with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            if self._queued:
+                with FileLock(self.lock_path, timeout=LOCK_SECONDS, mode=0o600):
+                    self._append_queued(file)
+            if sync:
+                os.fsync(file.fileno())
+
+    def _append_queued(self, file: BinaryIO) -> None:
+        if _tail(file, 1) not in (b"", b"\n"):  # a full disk or a power cut left half a line
+            file.write(b"\n")
+        while self._queued:
+            line, mark = self._queued[0]
+            if not (mark and mark in _tail(file, RECENT_BYTES)):
+                file.write(line)
+            file.flush()
+            self._queued.popleft()
+
+
+def _tail(file: BinaryIO, size: int) -> bytes:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+    return file.read()
+
+
+def _encoded(entry: dict[str, Any]) -> bytes:
+    """Chinese stays readable, and whatever could break a line or steer a terminal is escaped."""
+    text = json.dumps(entry, ensure_ascii=False)
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+    return text.encode()
