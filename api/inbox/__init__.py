@@ -12,7 +12,7 @@ class MissingExtra(UsageError, ImportError):
 if not (find_spec("fastapi") and find_spec("uvicorn")):
     raise MissingExtra("The inbox needs an extra: pip install 'signoff[inbox]'.")
 
-from signoff.inbox.app import create_app
-from signoff.inbox.server import serve
+from signoff.inbox.app import create_app  # noqa: E402
+from signoff.inbox.server import serve  # noqa: E402
 
 __all__ = ["create_app", "serve"]

@@ -23,6 +23,7 @@ from signoff.inbox.answers import Answer
 from signoff.inbox.continuations import Continuations, Resume
 from signoff.inbox.guard import HEADERS, Guard, own_token
 from signoff.inbox.shown import all_visible, card
+from signoff.inbox.timeline import verdict
 from signoff.records import Records
 
 STATUS = {AlreadyDecided: 409, UnknownRequest: 404, UnknownThread: 404, UsageError: 400, StorageError: 503}
@@ -91,7 +92,7 @@ def _api(records: Records, continuations: Continuations) -> APIRouter:
         decided = await asyncio.to_thread(lambda: records.decide(*(each.decision(by) for each in answers)))
         for request in decided:
             continuations.start(request.thread_id)
-        return _json({"decided": [request.id for request in decided]})
+        return _json({"verdicts": [verdict(request) for request in decided]})
 
     @api.post("/continue")
     async def carry_on(thread_id: Text) -> Response:

@@ -57,7 +57,8 @@ def _parts(text: str, spell: Callable[[str], str] = visible) -> list[str]:
     hidden = {char for char in set(text) if visible(char) != char}
     parts = [""] if text[0] in hidden else []
     for is_hidden, chars in itertools.groupby(text, hidden.__contains__):
-        parts.append(spell("".join(chars)) if is_hidden else "".join(chars))
+        run = "".join(chars)
+        parts.append(spell(run) if is_hidden else run)
     return parts
 
 

@@ -43,10 +43,10 @@ def verdict(request: Request) -> dict[str, str] | None:
     decision = request.decision
     text, tone = VERDICTS[decision.type if decision else "expired"]
     if decision is None:
-        return {"text": text, "tone": tone, "detail": ""}
+        return {"id": request.id, "text": text, "tone": tone, "detail": ""}
     text += " for the rest of the thread" * decision.always + (f" by {decision.by}" if decision.by else "")
     detail = decision.message if decision.args is None else exact_json(decision.args)
-    return {"text": text, "tone": tone, "detail": clip(detail, DETAIL_CHARS)}
+    return {"id": request.id, "text": text, "tone": tone, "detail": clip(detail, DETAIL_CHARS)}
 
 
 def timeline(ledger: Ledger, turns: list[Turn], requests: list[Request]) -> list[dict[str, Any]]:

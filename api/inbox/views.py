@@ -57,13 +57,14 @@ def _thread(ledger: Ledger, thread_id: str, shown: int) -> tuple[Turn, dict[str,
     is_final = (turn.progress.get("stop") or {}).get("node", "") is None
     stalled = result.status == "waiting" and is_stalled(ledger, thread_id)
     return turn, {
+        "id": thread_id,
         "task": turn.task,
         "state": "paused" if stalled and not result.pending else result.status,
         "stop_reason": result.stop_reason,
         "output": result.output,
         "can_continue": stalled or (result.status == "stopped" and not is_final),
         "open": [each.id for each in result.pending],
-        "verdicts": [{"id": each.id, **closed} for each in requests if (closed := verdict(each))],
+        "verdicts": list(filter(None, map(verdict, requests))),
         "grants": [each.model_dump() for each in ledger.requests.grants(thread_id)],
         "earlier": max(len(turns) - shown, 0),
         "turns": timeline(ledger, turns[-shown:], requests),
