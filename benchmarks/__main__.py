@@ -6,6 +6,7 @@ import platform
 import sqlite3
 import sys
 import time
+import traceback
 from importlib.metadata import version
 from pathlib import Path
 
@@ -26,11 +27,24 @@ def main() -> None:
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
     print(machine(), end="\n\n")
     with serving() as url:
-        for name in options.names or BENCHMARKS:
-            started = time.monotonic()
-            rows = [row.markdown(judged=not options.quick) for row in BENCHMARKS[name](Bench(url, options.quick))]
-            print(f"### {name}", "", HEADER, *rows, "", sep="\n", flush=True)
-            print(f"({name} took {time.monotonic() - started:.0f} s)", file=sys.stderr)
+        failed = [name for name in options.names or BENCHMARKS if not report(name, Bench(url, options.quick))]
+    if failed:
+        sys.exit(f"These benchmarks failed: {', '.join(failed)}")
+
+
+def report(name: str, bench: Bench) -> bool:
+    """Prints the rows as they come. A failure does not cost the other benchmarks their figures."""
+    started = time.monotonic()
+    print(f"### {name}", "", HEADER, sep="\n", flush=True)
+    try:
+        for row in BENCHMARKS[name](bench):
+            print(row.markdown(judged=not bench.quick), flush=True)
+    except Exception:
+        traceback.print_exc()
+        return False
+    finally:
+        print(f"\n({name} took {time.monotonic() - started:.0f} s)\n", flush=True)
+    return True
 
 
 def machine() -> str:

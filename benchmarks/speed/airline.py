@@ -32,8 +32,11 @@ async def airline(trial: Trial, first: int, stride: int, delay_ms: int) -> Figur
         with trial.measure(reply=sum(map(len, every_turn)), route=len(every_turn), check=checked) as clock:
             seconds = await asyncio.gather(*(_converse(turn, ticket, seats) for ticket in tickets))
     return {
-        "conversations": len(tickets), "seconds": sum(seconds), "stored": trial.megabytes(),
-        "cpu": clock.cpu, "wall": clock.wall,
+        "conversations": len(tickets),
+        "seconds": sum(seconds),
+        "stored": trial.megabytes(),
+        "cpu": clock.cpu,
+        "wall": clock.wall,
         **{purpose: trial.tally[f"{purpose} tokens"] for purpose in ("reply", "route", "check")},
     }
 

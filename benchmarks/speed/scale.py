@@ -1,9 +1,10 @@
 """Reading and resuming in a database of many threads."""
 
+import secrets
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.speed.bench import Bench, Figures
+from benchmarks.speed.bench import Bench, Figures, combined
 from benchmarks.speed.fixtures import fill
 from benchmarks.speed.script import task
 from benchmarks.speed.table import Row, amount
@@ -14,16 +15,29 @@ FEW = 20
 
 
 async def pending(trial: Trial, threads: int, waiting: int) -> Figures:
-    from signoff import Records
+    """The inbox is asked for its first page as a browser asks, through the whole ASGI application."""
+    from httpx2 import ASGITransport, AsyncClient
+
+    from signoff.inbox.app import create_app
 
     await fill(trial, threads - waiting, waiting)
-    with Records(trial.db) as records:
-        expect("threads", len(records.threads()), threads)
-        expect("waiting threads", len({request.thread_id for request in records.pending()}), waiting)
-        return {
-            "all": trial.typical(records.pending),
-            "page": trial.typical(lambda: records.pending(limit=50)),
-        }
+    with trial.signoff() as agent:
+        expect("threads", len(agent.threads()), threads)
+        token = secrets.token_hex(16)
+        transport = ASGITransport(create_app(agent, approvers={"benchmark": token}))
+        headers = {"Authorization": f"Bearer {token}"}
+        runs = []
+        async with AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as inbox:
+            for _ in range(REPEATS):
+                with trial.measure() as direct:
+                    requests = agent.pending()
+                with trial.measure() as served:
+                    page = await inbox.post("/api/waiting")
+                expect("waiting threads", len({request.thread_id for request in requests}), waiting)
+                expect("the inbox's count", page.raise_for_status().json()["count"], waiting)
+                runs.append({"pending": direct.wall, "inbox": served.wall})
+                del requests  # or freeing them would count towards the next round
+    return combined(median, runs)
 
 
 async def resume(trial: Trial, messages: int, other_threads: int = 0) -> Figures:
@@ -49,7 +63,7 @@ def compare(bench: Bench) -> Iterator[Row]:
         for waiting in (FEW, threads):
             wall = field.once(pending, threads, waiting)[SIGNOFF]
             where = f"{waiting:,} of {threads:,} threads waiting"
-            yield amount(f"`pending()`, {where}", wall["all"], "ms", at_most=50)
-            yield amount(f"`pending(limit=50)`, {where}", wall["page"], "ms", at_most=50)
+            yield amount(f"`pending()`, {where}", wall["pending"], "ms", at_most=50)
+            yield amount(f"The inbox, {where}", wall["inbox"], "ms", at_most=50)
         wall = field.once(resume, messages, threads)[SIGNOFF]
     yield amount(f"Resuming {messages:,} messages, among {threads:,} threads", wall["wall"], "ms", at_most=250)

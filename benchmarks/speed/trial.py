@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from importlib import import_module
 from pathlib import Path
-from statistics import median
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from benchmarks.speed.script import prose
@@ -101,15 +100,6 @@ class Trial:
             expected.update(route=route, check=check)
         calls = Counter({key: count for key, count in self.tally.items() if not key.endswith("tokens")})
         expect(f"{self.contender}'s calls", calls + self.ran, +expected)
-
-    def typical(self, read: Callable[[], object]) -> float:
-        """The median wall time of something that calls no model and no tool."""
-        walls = []
-        for _ in range(5):
-            with self.measure() as clock:
-                read()
-            walls.append(clock.wall)
-        return median(walls)
 
     def megabytes(self) -> float:
         """Of every file in the folder: the database, its log and its locks."""

@@ -1,4 +1,4 @@
-"""Signoff with an audit log, and with personal data masked on its way to the model."""
+"""Signoff with an audit log, and with personal data masked in the arguments of every tool."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -25,7 +25,7 @@ async def open_agent(setup: Setup) -> AsyncIterator[Turn]:
         return str(state["messages"][-1].text)
 
     middleware: list[Any] = [
-        PIIMiddleware("email", apply_to_tool_results=True),
+        PIIMiddleware("email"),
         ModelCallLimitMiddleware(run_limit=MAX_STEPS),
         HumanInTheLoopMiddleware({each.__name__: True for each in setup.effects}),
     ]
