@@ -17,7 +17,7 @@ from signoff.storage.database import Database, Job, Lock, T
 try:
     import psycopg
 
-    from signoff.storage.postgres_connection import Address, Connection
+    from signoff.storage.postgres_connection import Connection, Server
     from signoff.storage.postgres_locks import Locks
 except ImportError as error:
     raise UsageError("A PostgreSQL database needs an extra: pip install 'signoff[postgres]'.") from error
@@ -34,11 +34,11 @@ class Postgres(Database):
     """Each thread of the pool has one job and one connection at a time, so no job ever waits for a second one."""
 
     def __init__(self, url: str) -> None:
-        self._address = Address(url)
-        self.location = str(self._address)
+        self.address, self._server = url, Server(url)
+        self.location = str(self._server)
         self._threads = ThreadPoolExecutor(POOL_SIZE, "signoff-postgres")
         self._idle: LifoQueue[Connection] = LifoQueue()
-        self._locks = Locks(self._address)
+        self._locks = Locks(self._server)
         self._is_set_up = False
         weakref.finalize(self, _close_all, self._idle)
 
@@ -65,7 +65,7 @@ class Postgres(Database):
         return BasePostgresSaver()
 
     def _transact(self, job: Job[T], write: bool, deadline: float) -> T:
-        with self._address.clear_errors():
+        with self._server.clear_errors():
             while True:
                 may_have_committed = False
                 try:
@@ -90,7 +90,7 @@ class Postgres(Database):
         try:
             connection = self._idle.get_nowait()
         except Empty:
-            connection = Connection(self._address)
+            connection = Connection(self._server)
         try:
             if not self._is_set_up:
                 self._set_up(connection)

@@ -44,8 +44,8 @@ _UNREADABLE_URL = (
 )
 
 
-class Address:
-    """A database's URL. Its text, which goes into messages, holds no password."""
+class Server:
+    """Where a database is. Its text, which goes into messages, holds no password."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -77,10 +77,10 @@ class Address:
 class Connection:
     """What the ledger knows as a transaction."""
 
-    def __init__(self, address: Address) -> None:
-        self.raw = address.connect()
+    def __init__(self, server: Server) -> None:
+        self.raw = server.connect()
         self.ledger = Ledger(self)
-        self._address = address
+        self._server = server
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
         return self.raw.execute(sql.replace("%", "%%").replace("?", "%s"), parameters)
@@ -96,7 +96,7 @@ class Connection:
         deadline = time.monotonic() + SET_UP_SECONDS
         while self._saver_version() != SAVER_VERSION:
             if time.monotonic() > deadline:
-                raise StorageError(f"Another program has been setting up {self._address} for {SET_UP_SECONDS} seconds.")
+                raise StorageError(f"Another program has been setting up {self._server} for {SET_UP_SECONDS} seconds.")
             # To wait inside PostgreSQL would deadlock with the saver's CREATE INDEX CONCURRENTLY.
             if not self.execute("SELECT pg_try_advisory_lock(?)", (SET_UP_LOCK,)).fetchall()[0][0]:
                 time.sleep(0.05)
@@ -115,7 +115,7 @@ class Connection:
         if not self.execute(tables).fetchall():
             return None
         [(format_version, saver_version)] = self.execute("SELECT version, saver FROM signoff_format")
-        check_version(format_version, str(self._address))
+        check_version(format_version, str(self._server))
         return str(saver_version)
 
     def _create_ledger(self) -> None:

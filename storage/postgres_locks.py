@@ -16,7 +16,7 @@ import psycopg
 from signoff.core.errors import StorageError
 from signoff.storage.database import Lock
 from signoff.storage.ledger import Ledger
-from signoff.storage.postgres_connection import Address
+from signoff.storage.postgres_connection import Server
 
 WATCH_SECONDS = 0.25
 GRACE_SECONDS = 3
@@ -30,8 +30,8 @@ _FENCE = "hashtextextended(concat(current_schema(), ' ', ?::text), 1)"
 class Locks:
     """One thread uses the connection. Another has it checked, for as long as any lock is in use."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
+    def __init__(self, server: Server) -> None:
+        self._server = server
         self._thread = ThreadPoolExecutor(1, "signoff-locks")
         self._connection: psycopg.Connection[Any] | None = None
         self._session = 0
@@ -60,7 +60,7 @@ class Locks:
     def _try_lock(self, name: str) -> Lock | None:
         if name in self._in_use:  # PostgreSQL would grant it to the same connection again
             return None
-        with self._address.clear_errors():
+        with self._server.clear_errors():
             try:
                 is_taken = self._take_new(name)
             except psycopg.OperationalError:
@@ -93,7 +93,7 @@ class Locks:
         """Opens the connection if need be, and takes back the locks that are still in use."""
         if self._connection is None or self._connection.closed:
             was_broken, self._lost = self._connection is not None, set(self._in_use)
-            self._connection, self._session = self._address.connect(), secrets.randbits(63)
+            self._connection, self._session = self._server.connect(), secrets.randbits(63)
             weakref.finalize(self, self._connection.close)
             self._select("pg_advisory_lock(?)", self._session)
             uptime = 0 if was_broken else self._select("extract(epoch FROM now() - pg_postmaster_start_time())")

@@ -1,7 +1,18 @@
+import os
+
 import pytest
 
 from signoff import Agent, tool
 from signoff.testing import ScriptedModel
+
+POSTGRES = os.environ.get("SIGNOFF_TEST_POSTGRES")
+"""A server's URL. With it, the whole suite runs on PostgreSQL."""
+
+
+def pytest_collection_modifyitems(config, items):
+    if POSTGRES:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite_only")]
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +26,13 @@ def _own_environment(monkeypatch, tmp_path):
 
 @pytest.fixture
 def db(tmp_path):
-    return str(tmp_path / "test.db")
+    if not POSTGRES:
+        yield str(tmp_path / "test.db")
+        return
+    from tests.postgres_support import fresh_schema
+
+    with fresh_schema(POSTGRES) as url:
+        yield url
 
 
 @pytest.fixture
