@@ -56,7 +56,7 @@ def _route(prompt: list[BaseMessage]) -> TaskRouting:
 def _reply(prompt: list[BaseMessage]) -> Reply:
     turn = _latest_turn(prompt)
     if failed := next((name for name, result in turn.results.items() if result.status == "error"), None):
-        return f"I stopped at {failed}. {turn.results[failed].text}"
+        return f"I stopped, as {failed} did not go through.\n{turn.results[failed].text}"
     if _CLEAR_OUT.search(turn.task):
         return _clear_out(turn)
     if _QUESTION.search(turn.task):
@@ -88,7 +88,7 @@ def _order(turn: Turn, wanted: re.Match[str]) -> Reply:
     count = int(written) if written.isdigit() else _COUNTS.index(written) + 1
     points = int(found[1].replace(",", "")) if (found := re.search(r"\b(\d[\d,]{0,8}) points", turn.task)) else 0
     if placed := turn.results.get("place_order"):
-        return placed.text if placed.text.startswith("Not run") else f"{placed.text} Enjoy!"
+        return placed.text if placed.text.startswith("Not run") else f"{placed.text}\nEnjoy!"
     if "search_docs" not in turn.results:
         return call("search_docs", query=f"{drink} price, {size} size" + (", points" if points else ""))
 
@@ -100,7 +100,7 @@ def _order(turn: Turn, wanted: re.Match[str]) -> Reply:
     revision = []
     if size not in extras:
         asked, size = size, "regular" if size in ("tiny", "small", "medium", "tall") else "large"
-        revision = [f"The menu has no {asked} size, only {' and '.join(extras)}. New plan: I will offer a {size}."]
+        revision = [f"There is no {asked} size, only {' and '.join(extras)}. New plan: offer a {size}."]
     if "calculator" not in turn.results:
         expression = f"{count} * ({prices[drink]} + {extras[size]})"
         if rate := re.search(r"(\d+) points take off (\d+)", handbook):

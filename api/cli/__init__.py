@@ -1,0 +1,34 @@
+"""The `signoff` command. Each subcommand's module is imported only when it runs, to keep start-up quick."""
+
+import contextlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from signoff.cli.parser import build_parser
+from signoff.core.errors import UsageError
+
+FAILED, MISUSED, INTERRUPTED, READER_GONE = 1, 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = build_parser().parse_args(argv)
+    except SystemExit as ending:
+        return int(ending.code or 0)
+
+    from signoff.cli.screen import Screen
+
+    screen = Screen(as_json=getattr(args, "json", False), debug=args.debug)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # what a tool prints must not get into the answer or the JSON
+            return pkgutil.resolve_name(f"signoff.cli.{args.handler}")(args, screen) or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return READER_GONE
+    except Exception as error:
+        screen.error(error)
+        return MISUSED if isinstance(error, UsageError) else FAILED

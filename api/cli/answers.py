@@ -1,0 +1,57 @@
+"""Makes decisions from what an approver typed, at a prompt or as flags."""
+
+import getpass
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import orjson
+
+from signoff.core.errors import UsageError
+from signoff.core.requests import Decision, Request
+
+
+def approver(name: str | None) -> str:
+    try:
+        return name or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "terminal"
+
+
+def always(request: Request, waiting: Iterable[Request], by: str) -> list[Decision]:
+    """The grant, and approvals for the waiting calls that it would have let through."""
+    covered = [
+        each
+        for each in waiting
+        if (each.kind, each.tool, each.rule) == ("tool", request.tool, None) and each.id != request.id
+    ]
+    return [request.approve(by=by, always=True), *(each.approve(by=by) for each in covered)]
+
+
+def edited(args: dict[str, Any], changes: Sequence[str]) -> dict[str, Any]:
+    """Each change is `name=value`, or a JSON object of several."""
+    for change in changes:
+        name, equals, typed = change.partition("=")
+        if change.lstrip().startswith("{") or not equals:
+            args = args | json_object(change, "An edit is NAME=VALUE, or a JSON object")
+        else:
+            args = args | {name.strip(): read_value(typed, args.get(name.strip()))}
+    return args
+
+
+def read_value(typed: str, current: Any) -> Any:
+    """JSON, or else text. An argument that is text stays text, so `007` and `true` are not turned into values."""
+    try:
+        value = orjson.loads(typed)
+    except orjson.JSONDecodeError:
+        return typed
+    return typed if isinstance(current, str) and not isinstance(value, str) else value
+
+
+def json_object(typed: str, expected: str) -> dict[str, Any]:
+    try:
+        value = orjson.loads(typed)
+    except orjson.JSONDecodeError as error:
+        raise UsageError(f"{expected}: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f"{expected}.")
+    return value

@@ -1,0 +1,60 @@
+"""A request as its approver sees it: whole, with the exact arguments."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.text import Text
+
+from signoff.cli.screen import brief, exact_json, plain
+from signoff.core.requests import Request
+
+LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def subject(request: Request) -> str:
+    return brief(request.tool or "this task", 64)
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
+def card(request: Request, label: str = "") -> Panel:
+    """The frame is on every line, so nothing inside can pass for the terminal's own words."""
+    questions = {"task": "Start {}?", "tool": "Run {}?", "outcome": "Did {} happen?"}
+    return Panel(
+        Group(*_contents(request)),
+        title=plain(f"{label}{questions[request.kind].format(subject(request))}", "bold"),
+        title_align="left",
+        subtitle=plain(brief(request.id), "dim"),
+        subtitle_align="right",
+        border_style="magenta" if request.kind == "outcome" else "yellow",
+    )
+
+
+def _contents(request: Request) -> Iterator[RenderableType]:
+    if request.kind == "task":
+        yield plain(request.task, "bold")
+    else:
+        yield from map(_argument, request.args.items())
+    if request.preview:
+        yield ""
+        lines = request.preview.removesuffix("\n").split("\n")
+        yield from (plain(line, LINE_STYLES.get(line[:1], "")) for line in lines)
+    yield ""
+    yield plain(request.reason, "yellow")
+    if request.context:
+        yield plain(f"Context: {exact_json(request.context)}", "dim")
+    if request.expires_at:
+        yield plain(f"Expires at {local_time(request.expires_at)}.", "dim")
+
+
+def _argument(item: tuple[str, object]) -> Text:
+    name, value = item
+    return plain("").append(plain(f"{argument_name(name)} = ", "cyan")).append(plain(exact_json(value)))
+
+
+def argument_name(name: str) -> str:
+    return name if name.isidentifier() and name.isprintable() else exact_json(name)

@@ -1,0 +1,46 @@
+"""Finds the configuration file and the database, with as few imports as the case allows."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+import platformdirs
+
+from signoff.records import Records
+from signoff.storage.database import DEFAULT_PATH
+
+
+def user_config_file() -> Path:
+    return platformdirs.user_config_path("signoff", appauthor=False) / "signoff.toml"
+
+
+def secret_file() -> Path:
+    return platformdirs.user_state_path("signoff", appauthor=False) / "origin.key"
+
+
+def open_records(args: Namespace) -> Records:
+    """The database that is named, or else the named agent's own, or else the one in the working folder."""
+    if (db := args.db or os.getenv("SIGNOFF_DB")) or not _is_configured(args):
+        return Records(db or None)
+
+    from signoff.cli.config import load_config
+
+    config = load_config(args)
+    if config.db or not config.agent:
+        return Records(config.db)
+
+    from signoff.cli.importing import import_agent
+
+    return Records(import_agent(config).database.address)
+
+
+def _is_configured(args: Namespace) -> bool:
+    return bool(args.config or args.agent or os.getenv("SIGNOFF_AGENT") or user_config_file().exists())
+
+
+def db_flag(args: Namespace, records: Records) -> list[str]:
+    """What a later command in this folder needs in order to find the same database."""
+    address = records.database.address
+    if not args.db and (os.getenv("SIGNOFF_DB") or address == os.path.abspath(DEFAULT_PATH)):
+        return []
+    return ["--db", records.database.location]  # a URL's location has no password

@@ -1,0 +1,70 @@
+"""`grants`, `restore`, `prune` and `delete`."""
+
+import contextlib
+from argparse import Namespace
+
+from signoff.cli.cards import local_time
+from signoff.cli.locations import open_records
+from signoff.cli.screen import Screen, brief
+from signoff.core.errors import UsageError
+
+
+def grants(args: Namespace, screen: Screen) -> None:
+    with open_records(args) as records:
+        tools = [each.tool for each in records.grants(args.thread)]
+        if args.withdraw and not records.withdraw_grant(args.thread, args.withdraw):
+            raise UsageError(f"This thread has no grant for {args.withdraw}. It has: {', '.join(tools) or 'none'}.")
+        left = records.grants(args.thread)
+    if screen.as_json:
+        screen.json(left)
+    elif args.withdraw:
+        screen.say(f"{args.withdraw} needs a sign-off again.")
+    elif left:
+        screen.table(("TOOL", "GRANTED BY", "AT"), [(each.tool, each.by or "", local_time(each.at)) for each in left])
+    else:
+        screen.note("This thread has no grants.")
+
+
+def restore(args: Namespace, screen: Screen) -> None:
+    from signoff.cli.agents import open_workspace
+    from signoff.cli.config import load_config
+
+    workspace = open_workspace(load_config(args))
+    versions = [] if args.versions else workspace.versions()
+    for wanted in args.versions:
+        versions.append(version := workspace.restore(wanted))
+        screen.note(f"Restored {version.path}, as it was at {local_time(version.saved_at)}.")
+    if screen.as_json:
+        screen.json(versions)
+    elif not versions:
+        screen.note(f"Nothing was deleted or overwritten in {workspace.root}.")
+    elif not args.versions:
+        rows = [(each.id, local_time(each.saved_at), each.action, each.path) for each in versions]
+        screen.table(("ID", "AT", "WAS", "PATH"), rows)
+
+
+def prune(args: Namespace, screen: Screen) -> None:
+    with open_records(args) as records:
+        dropped = records.prune(args.thread)
+    if screen.as_json:
+        screen.json({"dropped_checkpoints": dropped})
+    else:
+        screen.say(f"Dropped {dropped:,} old checkpoints. Transcripts, decisions and waiting requests are kept.")
+
+
+def delete(args: Namespace, screen: Screen) -> None:
+    with open_records(args) as records:
+        latest = records.result(args.thread)
+        if not (args.yes or _confirmed(screen, f'Delete "{brief(latest.task, 50)}" and its whole thread for good?')):
+            raise UsageError("Nothing was deleted. Pass --yes to delete the thread, which cannot be undone.")
+        records.delete_thread(args.thread)
+    if screen.as_json:
+        screen.json({"deleted": args.thread})
+    else:
+        screen.say(f"Deleted thread {args.thread}.")
+
+
+def _confirmed(screen: Screen, question: str) -> bool:
+    with contextlib.suppress(EOFError):
+        return screen.can_ask and screen.ask(f"{question} [y]es [n]o > ").lower() in ("y", "yes")
+    return False
