@@ -41,7 +41,8 @@ class Audit(Middleware):
 
     def bind(self, run: Span) -> None:
         if self._log.watched.claim(run):
-            run.on(lambda event: event.name in ("step", "decision"), self._record, priority=100, blocking=True)
+            run.on(lambda event: event.name in ("step", "decision"), self._record, priority=200, blocking=True)
+            run.on(_starts_an_effect, lambda _: self._log.flush(sync=False), priority=200, blocking=True)
 
     async def on_reply(self, ctx: ReplyContext, call_next: Next[ReplyContext, RunResult]) -> RunResult:
         await self._log.flush(sync=False)  # a wrong path is found before anything is spent
@@ -54,23 +55,22 @@ class Audit(Middleware):
         """Notes what passes here. The line waits for the call's step, which a pause or a second try does not make."""
         session, key = ctx.session, (self._log, ctx.call_id)
         if key not in session.memo and session.span not in self._log.watched:
-            self._follow_one_call(ctx)
+            await self._follow_one_call(ctx)
         seen = session.memo[key] = {"args": mask(to_jsonable_python(ctx.args, fallback=str, inf_nan_mode="strings"))}
-        if ctx.tool.is_effect:
-            await self._log.flush(sync=False)
         result = await call_next(ctx)
         seen["result"] = mask_clipped(result.text, TEXT_CHARS)
         if result.args and result.status in ("ok", "error") and (executed := mask(result.args)) != seen["args"]:
             seen["executed_args"] = executed
         return result
 
-    def _follow_one_call(self, ctx: CallContext) -> None:
+    async def _follow_one_call(self, ctx: CallContext) -> None:
         """For an `Audit` that was given to a tool, and so is bound to no run."""
 
         async def record(event: Event) -> None:
             await self._record(event)
             await self._log.flush()
 
+        await self._log.flush(sync=False)
         call_id = ctx.call_id
         ctx.session.span.on(
             lambda event: event.name == "tool" and event.data.call_id == call_id, record, once=True, blocking=True
@@ -89,6 +89,14 @@ class Audit(Middleware):
             # A run that was killed or cancelled may have written this line, or may not have got to it.
             may_repeat = data.status != "unknown" and (data.effect or not session.has_replied)
             self._log.add(line, {key: line[key] for key in ("call_id", "status")} if may_repeat else None)
+            if data.effect:  # as with a decision: once the step is stored, a resume does not come back to it
+                await self._log.flush()
+
+
+def _starts_an_effect(event: Event) -> bool:
+    if event.name != "start" or event.span.kind != "tool" or not (session := current_session.get()):
+        return False
+    return session.settings.tools[event.span.name].is_effect
 
 
 def _origin(session: Session, at: datetime) -> dict[str, Any]:

@@ -15,18 +15,21 @@ from signoff.core.errors import StorageError
 RECENT_BYTES = 2 * 1024 * 1024
 """How far back a line is looked for, so that the cost of adding one does not grow with the file."""
 LOCK_SECONDS = 60
+BATCH_SECONDS = 0.1
 
 
 class AuditFile:
     def __init__(self, path: str) -> None:
         self.path, self.lock_path = path, f"{path}.lock"
+        self._lock = FileLock(self.lock_path, timeout=LOCK_SECONDS, mode=0o600, poll_interval=0.002)
         self._writer = ThreadPoolExecutor(1, "signoff-audit")
         self._queued: deque[tuple[bytes, bytes]] = deque()
 
     def add(self, entry: dict[str, Any], unless: dict[str, Any] | None = None) -> None:
-        """Starts to write a line, `unless` a recent one has these fields, side by side."""
+        """Writes a line shortly, `unless` a recent one has these fields, side by side."""
         self._queued.append((_encoded(entry) + b"\n", _encoded(unless)[1:-1] if unless else b""))
-        self._writer.submit(lambda: self._write(sync=False) if self._queued else None)
+        if len(self._queued) == 1:
+            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._write_batch)
 
     async def flush(self, *, sync: bool = True) -> None:
         """Waits for every line so far, or raises `StorageError`. Lines that failed are kept for the next try."""
@@ -35,13 +38,15 @@ class AuditFile:
         except OSError as error:
             raise StorageError(f"The audit log {self.path} cannot be written: {error.strerror or error}.") from error
 
+    def _write_batch(self) -> None:
+        if self._queued:
+            self._writer.submit(self._write, sync=False)  # if this fails, `flush` tries again and reports it
+
     def _write(self, sync: bool) -> None:
         # The file is opened anew each time, so that it can be rotated by renaming.
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
-        with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            if self._queued:
-                with FileLock(self.lock_path, timeout=LOCK_SECONDS, mode=0o600):
-                    self._append_queued(file)
+        with self._lock, open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            self._append_queued(file)
             if sync:
                 os.fsync(file.fileno())
 
