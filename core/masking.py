@@ -12,6 +12,7 @@ Finding = tuple[int, int, str]
 """Start, end and replacement."""
 
 HIDDEN = "***"
+_EXCERPT_LOOKAHEAD = 300
 _LOOKAHEAD = 2048  # how far past a cut a value is followed
 
 
@@ -176,6 +177,14 @@ def mask_clipped(text: str, limit: int) -> str:
     start = _unescaped(text[: limit + _LOOKAHEAD])
     shown = _replaced(start, _findings(start), len(_unescaped(text[:limit])))
     return f"{shown} [… {len(text) - limit:,} characters left out …]"
+
+
+def excerpt(text: str, limit: int) -> str:
+    """The start of a text, unmasked. It never ends in or just after a value, which masking could then miss."""
+    if len(text) <= limit:
+        return text
+    found = _findings(text[: limit + _EXCERPT_LOOKAHEAD])
+    return text[: min([limit, *(start for start, end, _ in found if start < limit < end + 80)])] + "…"
 
 
 def _mask_value(value: Any, key: str) -> Any:

@@ -36,6 +36,7 @@ class Step(BaseModel, frozen=True):
     status: CallStatus = "ok"
     model: str | None = None
     usage: Usage | None = None
+    call_id: str = ""
     args: dict[str, Any] | None = None
     """Long values are shortened; the transcript has them whole."""
     result: str = ""

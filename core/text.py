@@ -1,14 +1,12 @@
 """Small jobs on text."""
 
 import hashlib
-import string
 import unicodedata
 from typing import Any
 
 import orjson
 from pydantic import ValidationError
 
-_WORD = string.ascii_letters + string.digits + "@._%+-"
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
@@ -18,13 +16,6 @@ def clip(text: str, limit: int) -> str:
         return text
     tail = limit // 4
     return f"{text[: limit - tail]} [… {len(text) - limit:,} characters left out …] {text[len(text) - tail :]}"
-
-
-def excerpt(text: str, limit: int) -> str:
-    """The start of a text. It never ends inside a word or number, where masking would miss half an address."""
-    if len(text) <= limit:
-        return text
-    return text[:limit].rstrip(_WORD).rstrip(string.digits + " ()+-./０１２３４５６７８９") + "…"
 
 
 def visible(text: str) -> str:

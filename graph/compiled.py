@@ -98,15 +98,9 @@ class SignoffGraph(CompiledStateGraph[State, Any, State, State]):
 
     def _server_fields(self, config: RunnableConfig) -> dict[str, Any]:
         given = {**config.get("metadata", {}), **config["configurable"]}
-        server = {
-            "url": self.server_url or given.get("langgraph_api_url"),
-            "assistant": given.get("assistant_id") or given.get("graph_id"),
-        }
-        fields: dict[str, Any] = {
-            "server": {key: str(value) for key, value in server.items() if value} | {"graph": self.name}
-        }
+        fields: dict[str, Any] = {"server": {"url": self.server_url or given.get("langgraph_api_url")}}
         if user := getattr(given.get("langgraph_auth_user"), "identity", None):
-            fields["user"] = str(user)
+            fields["user"] = fields["server"]["user"] = str(user)
         if run_id := config["configurable"].get("run_id"):
             # A server that recovers from a crash sends the same run again.
             fields["server_run"] = fields["message_id"] = str(run_id)

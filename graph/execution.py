@@ -110,7 +110,7 @@ class Execution:
             )
             with self._brake.applies():
                 result = await session.onion.run("on_reply", ctx, self._run_graph)
-            if self.graph_result and session.onion.has("on_reply"):
+            if self.graph_result and (result is not self.graph_result or session.turn.store):
                 await keep_changes(session, result)
             span.output, span.paused = result, result.status == "waiting"
             await session.emit("result", result)

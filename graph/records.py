@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pydantic_core import to_jsonable_python
 
 from signoff.core.errors import InvalidDecision, ToolError
+from signoff.core.masking import excerpt
 from signoff.core.requests import Decision, Request
 from signoff.core.results import RunResult
-from signoff.core.text import clip, storable
+from signoff.core.text import storable
 from signoff.graph.opening import Opening
 from signoff.middleware.session import Session
 from signoff.middleware.settings import Settings
@@ -54,7 +55,7 @@ async def end(session: Session, error: BaseException | None = None) -> RunResult
     journal, turn = session.journal, session.turn
     if error:
         turn.stop_reason = "cancelled" if isinstance(error, asyncio.CancelledError) else "error"
-        turn.output = storable(clip(f"{type(error).__name__}: {error}", 2000))
+        turn.output = storable(excerpt(f"{type(error).__name__}: {error}", 2000))
     elif stop := turn.progress.get("stop"):
         turn.stop_reason = stop["reason"]
     elif session.asked:

@@ -4,10 +4,11 @@ import asyncio
 from typing import Any
 
 from signoff.core.errors import Stop
+from signoff.core.masking import excerpt
 from signoff.core.replies import Reply
 from signoff.core.requests import now
 from signoff.core.results import Step
-from signoff.core.text import clip
+from signoff.core.text import storable
 from signoff.middleware.base import Middleware, Next
 from signoff.middleware.contexts import ModelContext, ReasoningContext
 from signoff.middleware.session import Session
@@ -47,7 +48,7 @@ class Spending(Middleware):
             ending |= {"usage": await model.estimate(ctx.prompt), "result": "cancelled"}
             raise
         except Exception as error:
-            ending["result"] = clip(str(error), 500)
+            ending["result"] = storable(excerpt(str(error), 500))
             raise
         finally:
             await ctx.session.record(Step(kind="model", name=ctx.purpose, started_at=started, ended_at=now(), **ending))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -79,10 +80,12 @@ class Session:
     def unattended(self) -> bool:
         return any(each.settings.unattended for each in self.lineage())
 
-    @property
+    @cached_property
     def own_paths(self) -> list[str]:
-        owners: list[Any] = [owner for each in self.lineage() for owner in (each.journal.database, *each.onion.layers)]
-        return [path for owner in owners for path in owner.own_paths]
+        tools = self.settings.tools.values()
+        layers = [*self.onion.layers, *(layer for tool in tools for layer in tool.middleware)]
+        above = self.parent.own_paths if self.parent else self.journal.database.own_paths
+        return [*above, *(path for layer in layers for path in layer.own_paths)]
 
     async def emit(self, name: str, data: Any = None) -> None:
         await self.span.emit(name, data)

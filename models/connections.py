@@ -1,25 +1,88 @@
-"""HTTP connections. They belong to one event loop, while a model serves many."""
+"""Posts ready bytes with the OpenAI client's URL and headers.
+
+They go out through aiohttp: the client's own way there takes five times the CPU, a quarter of a whole agent step.
+"""
 
 import asyncio
+import atexit
+import contextlib
 import functools
-import importlib
-from collections.abc import AsyncGenerator
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
+import aiohttp
 import httpx2
+from langchain_openai import ChatOpenAI
 
-_REQUESTS_PER_LANE = 8
+from signoff.models.failures import ServerFault
+
 _REQUESTS_PER_TURN = 4
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)  # `Model` times the rest
 _ssl_context = functools.cache(httpx2.create_ssl_context)
 
 
-class _Lanes:
-    """One loop's connections, in small pools, because a pool polls all of its connections for every request."""
+class Endpoint:
+    """Build it off the event loop: it reads files."""
 
-    def __init__(self, proxy: str | None) -> None:
-        self._proxy = proxy
-        self._all: list[httpx2.AsyncClient] = []
-        self._free: list[httpx2.AsyncClient] = []
+    def __init__(self, chat: ChatOpenAI, path: str) -> None:
+        self._client = client = chat.root_async_client.with_options(max_retries=0, timeout=None)
+        self._path, self._url = path, str(client._prepare_url(path))
+        self._has_own_client = bool(chat.http_async_client and not chat.openai_proxy)
+        proxies = {} if urllib.request.proxy_bypass(client.base_url.host) else urllib.request.getproxies()
+        proxy = chat.openai_proxy or proxies.get(client.base_url.scheme) or proxies.get("all")
+        self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+        _ssl_context()
+        self._request = httpx2.Request("POST", self._url)  # a response must have one
+        self._headers = {key: value for key, value in client.default_headers.items() if isinstance(value, str)}
+
+    async def post(self, body: bytes, headers: dict[str, str], query: dict[str, Any], stream: bool) -> httpx2.Response:
+        """The caller closes the response. A status that is no success is raised."""
+        client = self._client
+        if self._has_own_client:  # the user's certificates, hooks or mocks
+            options: Any = {"headers": headers, "params": query, "security": {"bearer_auth": True}}
+            return await client.post(self._path, cast_to=httpx2.Response, content=body, options=options, stream=stream)
+        await client._refresh_api_key()
+        headers = self._headers | client.auth_headers | client._custom_headers | headers  # type: ignore[operator]
+        if client.base_url.userinfo:  # a password in the URL takes the key's place, as it does in the client
+            headers.pop("Authorization", None)
+        try:
+            reply = await (await _pool()).session.post(
+                self._url, data=body, headers=headers, params={**client.default_query, **query}, proxy=self._proxy
+            )
+        except aiohttp.ConnectionTimeoutError as error:
+            raise ConnectionError(str(error)) from None
+        response = httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply), request=self._request)
+        if reply.status < 300:
+            return response
+        async with contextlib.aclosing(response):
+            await response.aread()
+        raise ServerFault.of(response)
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self._reply.content.iter_any():
+            yield data
+
+    async def aclose(self) -> None:
+        self._reply.release()
+
+
+class _Pool:
+    """One event loop's connections. A model serves many loops."""
+
+    def __init__(self) -> None:
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=_ssl_context()),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Accept-Encoding": "gzip, deflate"},
+            auto_decompress=False,  # the response that wraps it does that
+            timeout=_TIMEOUT,
+        )
         self.turnstile = asyncio.Semaphore(_REQUESTS_PER_TURN)
         self.lifetime = self._close_with_loop()
 
@@ -28,50 +91,30 @@ class _Lanes:
         try:
             yield
         finally:
-            self._free.clear()
-            while self._all:
-                await self._all.pop().aclose()
+            await self.session.close()
 
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if not self._free:
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256, keepalive_expiry=30)
-            lane = httpx2.AsyncClient(verify=_ssl_context(), proxy=self._proxy, limits=limits, follow_redirects=True)
-            self._all.append(lane)
-            self._free += [lane] * _REQUESTS_PER_LANE
-        lane = self._free.pop()
-        try:
-            return await lane.send(request, **options)
-        finally:
-            self._free.append(lane)
+    def abandon(self) -> None:
+        """For a loop that is never shut down. The operating system closes the sockets, so nobody need be warned."""
+        if connector := self.session.connector:
+            connector._closed = True
 
 
-_lanes_by_loop: dict[tuple[asyncio.AbstractEventLoop, str | None], _Lanes] = {}
+_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+atexit.register(lambda: [pool.abandon() for pool in list(_pools.values())])
 
 
-async def _lanes(proxy: str | None) -> _Lanes:
-    key = (asyncio.get_running_loop(), proxy)
-    if key not in _lanes_by_loop:
-        for old in list(_lanes_by_loop):
-            if old[0].is_closed():
-                _lanes_by_loop.pop(old, None)
-        _lanes_by_loop[key] = _Lanes(proxy)
-        await anext(_lanes_by_loop[key].lifetime)
-    return _lanes_by_loop[key]
+async def _pool() -> _Pool:
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for old in list(_pools):
+            if old.is_closed() and (pool := _pools.pop(old, None)):
+                pool.abandon()
+        _pools[loop] = _Pool()
+        await anext(_pools[loop].lifetime)
+    return _pools[loop]
 
 
 async def wait_for_turn() -> None:
     """Spreads a burst of requests over turns of the loop, so that other work runs between them."""
-    async with (await _lanes(None)).turnstile:
+    async with (await _pool()).turnstile:
         await asyncio.sleep(0)
-
-
-class AnyLoopClient(httpx2.AsyncClient):
-    """Sends each request over connections of the running loop. Build it off the loop: it reads files."""
-
-    def __init__(self, proxy: str | None) -> None:
-        super().__init__(verify=_ssl_context())
-        self._proxy = proxy
-        importlib.import_module("anyio._backends._asyncio")  # or the first request would import it on the loop
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        return await (await _lanes(self._proxy)).send(request, **options)

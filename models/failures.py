@@ -54,11 +54,18 @@ _WINDOW = re.compile(
 
 
 class ServerFault(Exception):
-    """A failure that the HTTP status did not show."""
+    """A failure that a server reported, by its HTTP status or inside its reply."""
 
-    def __init__(self, status_code: int, body: Any) -> None:
+    def __init__(self, status_code: int, body: Any, response: Any = None) -> None:
         super().__init__(body)
-        self.status_code, self.body = status_code, body
+        self.status_code, self.body, self.response = status_code, body, response
+
+    @classmethod
+    def of(cls, response: Any) -> ServerFault:
+        try:
+            return cls(response.status_code, response.json(), response)
+        except ValueError:
+            return cls(response.status_code, response.text or f"status {response.status_code}", response)
 
     @classmethod
     def inside_reply(cls, error: Any) -> ServerFault:
@@ -116,7 +123,7 @@ def _kind(error: Exception, status: int | None, text: str) -> ModelFailure | Non
         return _STATUSES.get(status, "bad_request" if 400 <= status < 500 else "server")
     if "Timeout" in names and type(error.__cause__).__name__ != "ConnectTimeout":
         return "timeout"
-    return "connection" if re.search("Connect|Transport", names) else None
+    return "connection" if re.search("Connect|Transport|ClientPayload", names) else None
 
 
 def _message(body: Any) -> str:

@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
+import aiohttp
 import httpx2
 import orjson
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_openai import ChatOpenAI
-from openai import RequestOptions
 
 from signoff.core.replies import Prompt
 from signoff.models.callbacks import report_end, report_start, report_tokens
-from signoff.models.connections import AnyLoopClient, wait_for_turn
+from signoff.models.connections import Endpoint, wait_for_turn
 from signoff.models.dialects import ChatCompletions, Dialect, Responses
 from signoff.models.draft import Draft
 from signoff.models.failures import ServerFault
@@ -38,12 +38,7 @@ class OpenAIBackend:
         self._dialect: type[Dialect] = Responses if responses else ChatCompletions
         self._knows_new_limit = on_openai or bool(re.match(r"gpt-\d|o\d", chat.model_name))
         self._cache = MessageCache(self._write)
-        users_own = None if chat.openai_proxy else chat.http_async_client
-        self._client = client.with_options(
-            http_client=users_own or AnyLoopClient(chat.openai_proxy),
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=10),  # `Model` times the rest
-        )
+        self._endpoint = Endpoint(chat, self._dialect.path)
 
     async def generate(self, prompt: Prompt, draft: Draft, stream: bool) -> AsyncGenerator[None, None]:
         options = {"tools": list(prompt.tools), **prompt.options} if prompt.tools else prompt.options
@@ -67,11 +62,8 @@ class OpenAIBackend:
         if self._chat.rate_limiter:
             await self._chat.rate_limiter.aacquire()
         await wait_for_turn()
-        body, extras = self._request(prompt, options, stream)
         reader = self._dialect(draft)
-        response = await self._client.post(
-            self._dialect.path, cast_to=httpx2.Response, content=body, options=extras, stream=stream
-        )
+        response = await self._endpoint.post(*self._request(prompt, options, stream), stream)
         async with aclosing(response):
             if response.headers.get("content-type", "").startswith("text/event-stream"):
                 events = aiter(httpx2.EventSource(response, max_event_size=None))
@@ -92,8 +84,8 @@ class OpenAIBackend:
         draft.end()
         yield
 
-    def _request(self, prompt: Prompt, options: dict[str, Any], stream: bool) -> tuple[bytes, RequestOptions]:
-        """The body that `ChatOpenAI` would send, with the history last and taken from the cache."""
+    def _request(self, prompt: Prompt, options: dict[str, Any], stream: bool) -> tuple[bytes, Any, Any]:
+        """The body, headers and query that `ChatOpenAI` would send, with the history last and taken from the cache."""
         chat, history_field = self._chat, self._dialect.history_field
         system = [SystemMessage(prompt.system)] if prompt.system else []
         settings: dict[str, Any] = {**options, "stream": stream}
@@ -102,15 +94,11 @@ class OpenAIBackend:
             fields.setdefault("stream_options", {"include_usage": True})
         if "max_completion_tokens" in fields and not self._knows_new_limit:
             fields["max_tokens"] = fields.pop("max_completion_tokens")
-        extras: RequestOptions = {
-            "headers": fields.pop("extra_headers", None) or {},
-            "params": fields.pop("extra_query", None) or {},
-            "security": {"bearer_auth": True},
-        }
+        headers, query = fields.pop("extra_headers", None) or {}, fields.pop("extra_query", None) or {}
         fields |= fields.pop("extra_body", None) or {}
         history = [encode_items(fields.pop(history_field)), *map(self._cache.encode, prompt.messages)]
         head = orjson.dumps(fields, option=orjson.OPT_NON_STR_KEYS)[:-1]
-        return b'%b,"%b":[%b]}' % (head, history_field.encode(), b",".join(filter(None, history))), extras
+        return b'%b,"%b":[%b]}' % (head, history_field.encode(), b",".join(filter(None, history))), headers, query
 
     def _write(self, message: BaseMessage) -> list[dict[str, Any]]:
         echo = message.additional_kwargs.get(ECHO, {})
@@ -120,7 +108,7 @@ class OpenAIBackend:
 
 async def _drain(events: AsyncIterator[object]) -> None:
     """Reads on to the end, so that the connection can be used again. The reply is whole, whatever happens now."""
-    with suppress(TimeoutError, httpx2.TransportError):
+    with suppress(TimeoutError, httpx2.TransportError, aiohttp.ClientError):
         async with asyncio.timeout(1):
             await anext(events, None)
 

@@ -1,8 +1,11 @@
 """What a model costs and how much it can read, from the user or from the genai-prices catalogue."""
 
 import contextlib
+import functools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
 
 from signoff.core.usage import Price
@@ -38,9 +41,23 @@ def look_up(name: str, url: str | None) -> Listing:
     else:
         return Listing()
 
-    def tariff(read: int, written: int, cached: int) -> Decimal:
+    def calculate(read: int, written: int, cached: int) -> Decimal:
         usage = Usage(input_tokens=read, output_tokens=written, cache_read_tokens=cached)
         return model.calc_price(usage, provider).total_price
+
+    @functools.lru_cache(64)
+    def rates(tier_end: int, _minute: int) -> tuple[Decimal, Decimal, Decimal, Decimal]:
+        """A price is linear within a tier and a time of day, and `calculate` is too slow for every step."""
+        full = calculate(tier_end, 0, 0)
+        per_read = full - calculate(tier_end - 1, 0, 0)
+        return full - per_read * tier_end, per_read, calculate(tier_end, 1, 0) - full, calculate(tier_end, 0, 1) - full
+
+    def tariff(read: int, written: int, cached: int) -> Decimal:
+        prices = vars(model.get_prices(datetime.now(UTC))).values()
+        starts = [tier.start for price in prices for tier in getattr(price, "tiers", ())]
+        tier_end = min((start for start in starts if start >= max(read, 2)), default=10**9)
+        per_call, per_read, per_written, per_cached = rates(tier_end, int(time.time() // 60))
+        return per_call + read * per_read + written * per_written + cached * per_cached
 
     tariff(1, 1, 0)  # the first calculation imports more modules
     return Listing(tariff, model.context_window)

@@ -30,6 +30,7 @@ import socket
 import threading
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 from tests.model_wire import chat_body, chat_events, history_problem, messages_of, responses_body, responses_events
 
@@ -270,7 +271,7 @@ class _Handler(BaseHTTPRequestHandler):
         model, length = self.server.model, int(self.headers["Content-Length"])
         if len(raw := self.rfile.read(length)) < length:
             raise ConnectionResetError
-        if self.path.partition("?")[0] not in ("/v1/chat/completions", "/v1/responses"):
+        if urlsplit(self.path).path not in ("/v1/chat/completions", "/v1/responses"):
             return self._send(Scripted(status=404), "404 page not found")
         body, reply = model.answer(raw, self.headers)
         if model.closing.wait(reply.delay + model.quirks.delay):

@@ -8,6 +8,8 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import genai_prices
+import httpx2
 import pytest
 from langchain_core.callbacks import AsyncCallbackHandler, get_usage_metadata_callback
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -379,3 +381,39 @@ def test_the_same_source_gives_the_same_model():
 def test_a_bad_setting_is_refused_by_name(build, words):
     with pytest.raises(UsageError, match=words):
         build()
+
+
+async def test_a_users_own_http_client_and_a_key_that_changes_are_honoured():
+    seen, keys = [], iter(["first", "second"])
+
+    async def note(request):
+        seen.append(request.url.path)
+
+    with ModelServer(lambda _: "Hi.") as server:
+        async with httpx2.AsyncClient(event_hooks={"request": [note]}) as own:
+            await Model("m", base_url=server.url, http_async_client=own).ask(Prompt("", [HumanMessage("Hi.")]))
+        rotating = Model("m", base_url=server.url, api_key=lambda: next(keys))
+        for _ in range(2):
+            await rotating.ask(Prompt("", [HumanMessage("Hi.")]))
+    assert seen == ["/v1/chat/completions"]
+    assert [headers["Authorization"] for headers in server.headers[1:]] == ["Bearer first", "Bearer second"]
+
+
+async def test_the_environments_proxy_is_used(monkeypatch):
+    with ModelServer(["Through the proxy."]) as proxy, ModelServer() as origin:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        reply = await Model("m", base_url=origin.url).ask(Prompt("", [HumanMessage("Hi.")]))
+    assert (reply.text, origin.requests) == ("Through the proxy.", [])
+
+
+@pytest.mark.parametrize("name", ["gpt-5.5", "gemini-2.5-pro", "deepseek-chat", "claude-sonnet-4-5"])
+@pytest.mark.parametrize(
+    "usage", [(1, 1, 0), (1234, 56, 1000), (200_000, 7, 9), (200_001, 7, 9), (900_000, 5, 800_000)]
+)
+async def test_a_listed_price_is_the_catalogues_in_every_tier(name, usage):
+    with ModelServer([say("Hi.").but(usage=usage)]) as server:
+        reply = await Model(name, base_url=server.url).ask(Prompt("", [HumanMessage("Hi.")]))
+    tokens = dict(zip(("input_tokens", "output_tokens", "cache_read_tokens"), usage, strict=True))
+    assert reply.usage.cost == genai_prices.calc_price(genai_prices.Usage(**tokens), name).total_price

@@ -1,13 +1,13 @@
 """Takes a call from its judgement to its result, and puts that result on record."""
 
-import asyncio
 from datetime import datetime
 from typing import Any
 
 from signoff.core.errors import Pause
+from signoff.core.masking import excerpt
 from signoff.core.requests import Request, now
 from signoff.core.results import Step, ToolResult
-from signoff.core.text import digest, excerpt, storable
+from signoff.core.text import digest, storable
 from signoff.nodes.calls.act import Act
 from signoff.nodes.calls.call import Call, Clearance
 from signoff.nodes.calls.judge import judge
@@ -42,7 +42,7 @@ async def _act(call: Call, clearance: Clearance, started: datetime) -> ToolResul
     act, result = Act(call, clearance), None
     try:
         result = await act.run()
-    except asyncio.CancelledError:
+    except BaseException:  # the run ends here, and may never be resumed
         if (effect := call.case.effect) and effect.outcome:
             await _record(
                 call, call.ends(effect.outcome.status, effect.outcome.text, effect.args), started, repeats=False
@@ -75,6 +75,7 @@ async def _record(call: Call, result: ToolResult, started: datetime, repeats: bo
         started_at=started,
         ended_at=now(),
         status=result.status,
+        call_id=call.id,
         args=_shortened(result.args),
         result=excerpt(result.text, EXCERPT_CHARS),
         rule=call.rule,
