@@ -6,7 +6,7 @@ from typing import Any
 
 from signoff.core.requests import Request
 from signoff.core.text import clip
-from signoff.inbox.continuations import Continuations, is_stalled
+from signoff.inbox.continuations import INTERRUPTED, Continuations, is_stalled
 from signoff.inbox.timeline import timeline, verdict
 from signoff.storage.database import Database
 from signoff.storage.ledger import Ledger
@@ -60,8 +60,7 @@ def _thread(ledger: Ledger, thread_id: str, shown: int) -> tuple[Turn, dict[str,
         "id": thread_id,
         "task": turn.task,
         "state": "paused" if stalled and not result.pending else result.status,
-        "stop_reason": result.stop_reason,
-        "output": result.output,
+        "output": INTERRUPTED if result.stop_reason == "unfinished" else result.output,
         "can_continue": stalled or (result.status == "stopped" and not is_final),
         "open": [each.id for each in result.pending],
         "verdicts": list(filter(None, map(verdict, requests))),

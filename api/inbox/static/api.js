@@ -29,6 +29,9 @@ export function signOut() {
   location.reload();
 }
 
+// Signing out in one tab signs out of them all.
+addEventListener("storage", (event) => event.key === `${PREFIX}token` && !event.newValue && location.reload());
+
 /** Throws an error with the server's message and `status`. With no `status`, the server was not reached. */
 export async function call(name, body) {
   const response = await fetch(`api/${name}`, {

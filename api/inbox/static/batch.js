@@ -23,6 +23,8 @@ export class Batch {
     this.element = el("fieldset.batch", { disabled: true }, cards);
     if (this.#together().length > 1) this.element.append(this.bar, this.error);
     setTimeout(() => (this.element.disabled = false), ARMING_MS);
+    // Nor must the second half of a double click, which may land on a button that the first half moved here.
+    this.element.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
     this.update();
   }
 

@@ -75,10 +75,8 @@ export class Card {
   }
 
   #formButtons({ confirm, style = ".primary" }) {
-    // The second half of a double click on the button that opened the form confirms nothing.
-    const onclick = (event) => event.detail > 1 || this.#submit();
     const buttons = [
-      el(`button${style}`, { onclick }, confirm),
+      el(`button${style}`, { onclick: () => this.#submit() }, confirm),
       el("button", { onclick: () => this.#switchTo(null) }, "Cancel"),
     ];
     const toJson = () => this.#switchTo({ type: "edit", json: this.form.json() });

@@ -9,11 +9,15 @@ function textBox(name, value, properties = {}) {
   return el(name, { value, rows, spellcheck: false, autocapitalize: "off", autocorrect: false, ...properties });
 }
 
+function hint({ kind, json }) {
+  return json === null || kind === "number" || kind === "true or false" ? kind : "JSON";
+}
+
 export class MessageForm {
   constructor({ asks, needed }, { message = "" }) {
     this.isNeeded = needed;
     this.box = textBox("textarea", message, { rows: 2, spellcheck: true });
-    this.element = el("label", asks, this.box);
+    this.element = el("label", el("span", asks), this.box);
   }
 
   draft() {
@@ -36,7 +40,7 @@ export class ArgumentsForm {
     this.args = this.hasFields ? args : [{ name: "All arguments", json }];
     this.boxes = this.args.map((arg, index) => textBox("textarea.code", values?.[index] ?? arg.json ?? arg.parts[0]));
     const labels = this.args.map((arg, index) =>
-      el("label", el("span", arg.name, arg.json !== null && el("small", "JSON")), this.boxes[index]),
+      el("label", el("span", arg.name, el("small", hint(arg))), this.boxes[index]),
     );
     this.element = el("div", labels);
   }
@@ -63,6 +67,7 @@ export class ArgumentsForm {
       try {
         if (arg.json !== null) JSON.parse(this.boxes[index].value); // only to check it
       } catch (error) {
+        if (arg.kind === "number") return `${arg.name}: write a plain number, such as 1200.50.`;
         return `${arg.name}: this is not valid JSON. ${error.message}`;
       }
     }

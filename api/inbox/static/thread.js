@@ -20,6 +20,7 @@ export class ThreadView {
     this.id = id;
     this.changed = changed;
     for (const part of ["#batches", "#result", "#turns", "#state", "#thread-id"]) $(part).replaceChildren();
+    $("#result").style.minHeight = "";
     for (const part of ["#continue", "#show-grants"]) setPresent($(part), false);
     $("#continue").onclick = (event) => this.#act("continue", event.target);
     $("#show-grants").onclick = () => this.#showGrants();
@@ -85,6 +86,7 @@ export class ThreadView {
       this.#cards.get(verdict.id)?.settle(verdict);
       saved.remove(verdict.id);
     }
+    $("#result").style.minHeight = `${$("#result").offsetHeight}px`; // if it shrank, the cards could scroll down
     $("#result").replaceChildren(el("div", !this.#cards.size && taskElement(thread.task), resultElement(thread)));
     $("#turns").replaceChildren(...thread.turns.map((turn) => turnElement(turn, thread.turns.length > 1)));
   }
