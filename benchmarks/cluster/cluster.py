@@ -55,6 +55,7 @@ def running_cluster(workers: int = 2, settings: dict[str, str] = QUICK_RECOVERY)
             "REDIS_URL": redis.url,
             "SIGNOFF_SERVER_USERS": json.dumps({name: TOKENS[name] for name in ("ann", "bo")}),
             "SIGNOFF_SERVER_TOKEN": TOKENS["operator"],
+            "LANGGRAPH_MIN_POOL_SIZE": "1",  # after a restart, Aegra waits twice as long for each dead connection
             "CRON_ENABLED": "false",
             "ENV_MODE": "PRODUCTION",
             "LOG_LEVEL": "WARNING",
