@@ -14,7 +14,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from signoff.core.errors import UsageError
+from signoff.core.concurrency import run_sync
+from signoff.core.errors import ThreadOnServer, UsageError
 from signoff.core.requests import Decision, Request
 from signoff.core.results import RunResult
 from signoff.core.rules import Rule, check_rules
@@ -34,6 +35,7 @@ from signoff.models import Model
 from signoff.nodes.calls.paging import read_result
 from signoff.nodes.route import default_gate
 from signoff.records import Records
+from signoff.server import resume_on_server
 from signoff.storage.ledger import Ledger
 from signoff.subagent import agent_tool
 from signoff.tools.tool import Tool, tool
@@ -156,13 +158,20 @@ class Agent(Records, Hooks):
 
     def resume(self, thread_id: str, *decisions: Decisions, **options: Unpack[RunOptions]) -> RunResult:
         """Records the decisions and carries on. With none, it carries on a crashed, failed or stopped run."""
-        return self._resumption(thread_id, decisions, options).result
+        return run_sync(self.aresume(thread_id, *decisions, **options))
 
     async def aresume(self, thread_id: str, *decisions: Decisions, **options: Unpack[RunOptions]) -> RunResult:
-        return await self._resumption(thread_id, decisions, options)
+        answers = _flattened(decisions)
+        try:
+            return await self._resumption(thread_id, answers, options)
+        except ThreadOnServer:
+            if any(options.values()):
+                raise UsageError(f"A server runs thread {thread_id!r}, so this resume can take no options.") from None
+        await self.database.awrite(lambda ledger: [decide(ledger, self.settings, each, thread_id) for each in answers])
+        return await resume_on_server(self, thread_id)
 
     def stream_resume(self, thread_id: str, *decisions: Decisions, **options: Unpack[RunOptions]) -> Run:
-        return self._resumption(thread_id, decisions, options, streaming=True)
+        return self._resumption(thread_id, _flattened(decisions), options, streaming=True)
 
     astream = stream
     astream_resume = stream_resume
@@ -197,16 +206,9 @@ class Agent(Records, Hooks):
         return Run(self.graph, invocation)
 
     def _resumption(
-        self, thread_id: str, given: Sequence[Decisions], options: RunOptions, streaming: bool = False
+        self, thread_id: str, decisions: list[Decision], options: RunOptions, streaming: bool = False
     ) -> Run:
         _check_options(options, RunOptions)
-        decisions: list[Any] = [
-            one
-            for each in given
-            for one in (each if isinstance(each, Iterable) and not isinstance(each, BaseModel) else [each])
-        ]
-        if not all(isinstance(each, Decision) for each in decisions):
-            raise UsageError("A decision is made from its request, as in agent.pending(thread_id)[0].approve().")
         return Run(self.graph, Invocation(thread_id=thread_id, decisions=decisions, streaming=streaming, **options))
 
     def _report(self, ledger: Ledger, thread_id: str) -> RunResult:
@@ -215,6 +217,16 @@ class Agent(Records, Hooks):
 
     def _decide(self, ledger: Ledger, decision: Decision) -> Request:
         return decide(ledger, self.settings, decision)
+
+
+def _flattened(given: Sequence[Decisions]) -> list[Decision]:
+    groups: list[Any] = [
+        each if isinstance(each, Iterable) and not isinstance(each, BaseModel) else [each] for each in given
+    ]
+    decisions = [decision for group in groups for decision in group]
+    if not all(isinstance(each, Decision) for each in decisions):
+        raise UsageError("A decision is made from its request, as in agent.pending(thread_id)[0].approve().")
+    return decisions
 
 
 def _by_name(sources: Iterable[Any]) -> dict[str, Tool]:

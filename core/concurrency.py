@@ -7,7 +7,7 @@ import inspect
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -59,6 +59,19 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     finally:
         if threading.main_thread().is_alive():  # at exit the background loop may be gone
             run_sync(items.aclose())
+
+
+class Worker(Executor):
+    """One thread that does its jobs in order. A forked process, which inherits no threads, gets its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        pid = os.getpid()
+        pool = self._pools.get(pid) or self._pools.setdefault(pid, ThreadPoolExecutor(1, f"signoff-{self._name}"))
+        return pool.submit(function, *args, **kwargs)
 
 
 def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:

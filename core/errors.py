@@ -34,6 +34,11 @@ class ThreadWaiting(UsageError):
     """A new message arrived while the thread waits for a decision."""
 
 
+class ThreadOnServer(UsageError):
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"Thread {thread_id!r} belongs to a LangGraph server. Only `resume` reaches it from here.")
+
+
 class AlreadyDecided(UsageError):
     """The request was answered, superseded or expired before this decision arrived."""
 

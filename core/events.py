@@ -8,11 +8,10 @@ import logging
 import re
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from signoff.core.concurrency import resolved, run_sync
+from signoff.core.concurrency import Worker, resolved, run_sync
 from signoff.core.masking import mask
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class Listener:
     def __init__(self, matcher: Matcher, handler: Handler, priority: int, once: bool, blocking: bool) -> None:
         self.matcher, self.handler = matcher, handler
         self.priority, self.once, self.blocking = priority, once, blocking
-        self._thread: ThreadPoolExecutor | None = None
+        self._thread = Worker("listener")
         self._latest: asyncio.Future[None] | None = None
 
     def matches(self, event: Event, own: bool) -> bool:
@@ -65,7 +64,6 @@ class Listener:
         if inspect.iscoroutinefunction(self.handler):
             self._latest = asyncio.create_task(self._deliver_after(self._latest, event))
             return self._latest
-        self._thread = self._thread or ThreadPoolExecutor(1, "signoff-listener")
         return asyncio.get_running_loop().run_in_executor(self._thread, self._deliver, event)
 
     async def _deliver_after(self, earlier: asyncio.Future[None] | None, event: Event) -> None:

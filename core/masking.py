@@ -132,7 +132,7 @@ _NUMBERS = (
 _LABELLED_NUMBER = _Detector(
     re.compile(
         rf"(?:{_PERSONAL_NAME})(?<![a-z]tel){_NUMBER_SUFFIX}(?:{_ASSIGNED}| is | )?(?:\\{{0,7}}[\"'])?"
-        r"(?P<value>[a-z]{0,2}\d(?:[ -]?\d){6,17}+)(?![\d*])"
+        r"(?P<value>[a-z]{0,2}\d(?:[ -]?\d){6,17}+)(?!\d)"
     ),
     _last_four,
     _is_no_date_or_decimal,

@@ -9,7 +9,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 from pydantic import BaseModel
 
-from signoff.core.errors import ThreadWaiting, UnknownThread, UsageError
+from signoff.core.errors import ThreadOnServer, ThreadWaiting, UnknownThread, UsageError
+from signoff.core.limits import MAX_CALLS_PER_REPLY
 from signoff.core.messages import new_id, turn_start
 from signoff.core.requests import Request
 from signoff.core.results import RunResult
@@ -37,7 +38,7 @@ def open_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | N
     progress = _progress(saved, is_time_travel=bool(invocation.config["configurable"].get("checkpoint_id")))
     current = ledger.turns.find_current(thread_id)
     if current and "server" in current.origin and not invocation.server:
-        raise UsageError(f"Thread {thread_id!r} belongs to a LangGraph server, and can only be run through it.")
+        raise ThreadOnServer(thread_id)
     if messages is None and not saved:
         raise UnknownThread(thread_id)
     if messages is None and progress:
@@ -57,6 +58,11 @@ def open_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | N
             f"Thread {thread_id!r} waits for a decision on {', '.join(waiting)}. "
             "Answer first, or pass supersede=True to close it as not run."
         )
+    if not invocation.supersede and current and (approved := _approval_not_acted_on(ledger, current)):
+        raise ThreadWaiting(
+            f"Thread {thread_id!r} has yet to act on the approval of {approved.id}. "
+            "Resume it first, or pass supersede=True to drop it."
+        )
     turn = Turn(
         id=turn_id,
         thread_id=thread_id,
@@ -71,6 +77,18 @@ def open_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | N
     if output := invocation.output:
         turn.output_schema, turn.output_class = output.model_json_schema(), f"{output.__module__}:{output.__qualname__}"
     return Opening(turn, is_new=True, previous=current, superseded=undecided)
+
+
+def _approval_not_acted_on(ledger: Ledger, turn: Turn) -> Request | None:
+    if turn.status != "waiting" and turn.stop_reason not in ("unfinished", "error"):
+        return None
+    latest = {each.key: each for each in ledger.requests.in_thread(turn.thread_id, last=MAX_CALLS_PER_REPLY)}
+    for request in latest.values():
+        if request.created_at >= turn.started_at and request.decision and request.decision.allows:
+            is_task = request.kind == "task"
+            if (request.id in turn.progress.get("waiting", ())) if is_task else not ledger.effects.get(request.key):
+                return request
+    return None
 
 
 def _continuing(ledger: Ledger, invocation: Invocation, progress: dict[str, Any]) -> Opening:

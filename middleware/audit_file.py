@@ -1,16 +1,15 @@
 """A file of JSON lines that many runs and processes append to, written off the event loop."""
 
 import asyncio
-import json
 import os
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 from filelock import FileLock
 
-from signoff.core.concurrency import to_the_end
+from signoff.core.concurrency import Worker, to_the_end
 from signoff.core.errors import StorageError
+from signoff.core.exact_json import exact_json
 
 RECENT_BYTES = 2 * 1024 * 1024
 """How far back a line is looked for, so that the cost of adding one does not grow with the file."""
@@ -22,12 +21,12 @@ class AuditFile:
     def __init__(self, path: str) -> None:
         self.path, self.lock_path = path, f"{path}.lock"
         self._lock = FileLock(self.lock_path, timeout=LOCK_SECONDS, mode=0o600, poll_interval=0.002)
-        self._writer = ThreadPoolExecutor(1, "signoff-audit")
+        self._writer = Worker("audit")
         self._queued: deque[tuple[bytes, bytes]] = deque()
 
     def add(self, entry: dict[str, Any], unless: dict[str, Any] | None = None) -> None:
         """Writes a line shortly, `unless` a recent one has these fields, side by side."""
-        self._queued.append((_encoded(entry) + b"\n", _encoded(unless)[1:-1] if unless else b""))
+        self._queued.append((exact_json(entry).encode() + b"\n", exact_json(unless)[1:-1].encode() if unless else b""))
         if len(self._queued) == 1:
             asyncio.get_running_loop().call_later(BATCH_SECONDS, self._write_batch)
 
@@ -64,11 +63,3 @@ class AuditFile:
 def _tail(file: BinaryIO, size: int) -> bytes:
     file.seek(max(0, file.seek(0, os.SEEK_END) - size))
     return file.read()
-
-
-def _encoded(entry: dict[str, Any]) -> bytes:
-    """Chinese stays readable, and whatever could break a line or steer a terminal is escaped."""
-    text = json.dumps(entry, ensure_ascii=False)
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-    return text.encode()

@@ -3,11 +3,8 @@
 import asyncio
 import itertools
 
-from langchain_core.messages import AIMessage
-
-from signoff.core.messages import last_reply_index, result_message, with_args
+from signoff.core.messages import last_reply_index
 from signoff.core.requests import Request
-from signoff.core.text import clip, to_json
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.calls.call import Call
 from signoff.nodes.calls.judge import judge
@@ -29,7 +26,8 @@ async def run_tools(step: StepContext) -> None:
             await _settle_together(group)
         finally:  # a stop or a cancel keeps the results that there are
             for call in group:
-                _enter_result(step, index, call)
+                if call.result:
+                    call.enter(call.result, step.messages, index)
         calls = calls[len(group) :]
         if waiting := [request_id for call in group for request_id in call.waits_for]:
             waiting += [call.standing.id for call in calls if isinstance(call.standing, Request)]
@@ -44,17 +42,3 @@ async def _settle_together(calls: list[Call]) -> None:
     for ending in await asyncio.gather(*map(settle, calls), return_exceptions=True):
         if ending is not None:
             raise ending
-
-
-def _enter_result(step: StepContext, reply_index: int, call: Call) -> None:
-    if call.result is None:
-        return
-    step.messages.append(result_message(call.result))
-    if call.case.edited and call.result.args != call.proposed:
-        reply = step.messages[reply_index]
-        assert isinstance(reply, AIMessage)
-        step.messages[reply_index] = with_args(reply, call.id, call.result.args)
-        before, after = (clip(to_json(args), 2000) for args in (call.proposed, call.result.args))
-        step.note(
-            f"The approver edited your {call.name} call from {before} to {after}. Do not propose the original again."
-        )

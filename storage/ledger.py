@@ -1,11 +1,19 @@
 """The record of what was asked, decided and done, as one transaction sees it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from signoff.core.errors import StorageError
 from signoff.core.results import RunResult
 from signoff.storage.effects import Effects
 from signoff.storage.records import Case, Turn
 from signoff.storage.requests import Requests
 from signoff.storage.tables import Transaction
 from signoff.storage.turns import Turns
+
+T = TypeVar("T")
 
 
 class Ledger:
@@ -14,6 +22,14 @@ class Ledger:
         self.requests = Requests(transaction)
         self.effects = Effects(transaction)
         self.turns = Turns(transaction)
+
+    def run(self, job: Callable[[Ledger], T]) -> T:
+        try:
+            return job(self)
+        except ValueError as error:  # what every decoder raises; its text would quote the record
+            raise StorageError(
+                f"A stored record is damaged ({type(error).__name__}). Restore the database from a backup."
+            ) from error
 
     def case(self, key: str) -> Case:
         requests = self.requests.about(key)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from signoff.core.concurrency import Worker
 from signoff.core.errors import StorageError
 from signoff.core.text import digest
 from signoff.storage.database import Database, Job, Lock, T
@@ -37,10 +39,11 @@ class Sqlite(Database):
     def __init__(self, path: str) -> None:
         self.address = self.location = os.path.abspath(os.path.expanduser(path))
         self.own_paths = [self.location + suffix for suffix in ("", "-wal", "-shm", "-journal", ".locks")]
-        self._writer = ThreadPoolExecutor(1, "signoff-write")
-        self._reader = ThreadPoolExecutor(1, "signoff-read")
+        self._writer = Worker("write")
+        self._reader = Worker("read")
         self._queued: deque[tuple[Job[Any], Future[Any]]] = deque()
         self._connections: dict[bool, Connection] = {}
+        _in_use.add(self)
 
     def submit(self, job: Job[T], *, write: bool) -> Future[T]:
         if not write:
@@ -68,7 +71,8 @@ class Sqlite(Database):
 
     def close(self) -> None:
         for write, thread in ((False, self._reader), (True, self._writer)):
-            thread.submit(self._disconnect, write).result()
+            if write in self._connections:
+                thread.submit(self._disconnect, write).result()
 
     def _write_queued(self) -> None:
         """Commits all that has queued up at once: many runs then share one wait for the disk."""
@@ -94,7 +98,7 @@ class Sqlite(Database):
             connection = self._connections.get(write) or self._connect(write)
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
-                return [job(connection.ledger) for job in jobs]
+                return [connection.ledger.run(job) for job in jobs]
 
     def _connect(self, write: bool) -> Connection:
         path = Path(self.location)
@@ -103,6 +107,8 @@ class Sqlite(Database):
         if not path.exists():
             with self._lock_file("set-up"), contextlib.suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
+        if path.stat().st_size == 1:  # SQLite takes such a file for an empty one
+            raise StorageError(f"{path} is not a Signoff database, and was left alone. Name another file.")
         connection = Connection(self.location)
         if not connection.is_set_up():
             with self._lock_file("set-up"):  # switching to WAL does not wait for other processes by itself
@@ -134,6 +140,8 @@ class Sqlite(Database):
 
     def _try_lock(self, name: str) -> Lock | None:
         with self._clear_errors():
+            if False not in self._connections and os.path.exists(self.location):
+                self._connect(write=False)  # so that nothing is put beside a file that is not ours
             file = self._lock_file(name)
             try:
                 file.acquire(blocking=False)
@@ -150,10 +158,15 @@ class Sqlite(Database):
             raise StorageError(f"Cannot use the database {self.location}: {error}. {advice}".strip()) from error
 
 
+_in_use: weakref.WeakSet[Sqlite] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):  # a connection that crosses a fork can corrupt the file
+    os.register_at_fork(before=lambda: [database.close() for database in list(_in_use)])
+
+
 class _FileLock:
     """The operating system frees it when its process dies, and nothing else can take it away."""
 
-    def __init__(self, file: BaseFileLock, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, file: BaseFileLock, thread: Worker) -> None:
         self._file, self._thread = file, thread
 
     def confirm(self, ledger: Ledger) -> None:

@@ -252,3 +252,21 @@ def test_the_scripted_model_fails_on_missing_and_unused_replies(make_agent):
     make_agent(model).invoke("Hi.")
     with pytest.raises(ScriptError, match="never asked for"):
         model.assert_finished()
+
+
+FORKING = """
+import os, sys
+from signoff import Agent
+from signoff.testing import ScriptedModel
+
+agent = Agent(ScriptedModel(lambda messages: "Hi."), db=sys.argv[1])
+agent.invoke("Hi.", "before")
+if not os.fork():
+    os._exit(agent.invoke("Hi.", "child").status != "done")
+print(os.wait()[1], agent.invoke("Hi.", "after").status, len(agent.threads()))
+"""
+
+
+def test_an_agent_works_on_both_sides_of_a_fork(db):
+    done = subprocess.run([sys.executable, "-c", FORKING, db], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "0 done 3\n", done.stderr

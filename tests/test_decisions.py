@@ -260,3 +260,12 @@ def test_an_unreadable_routing_counts_as_high_risk(make_agent):
 def test_the_gate_can_be_replaced(make_agent):
     agent = make_agent(routing=routing(risk="medium"), gate=lambda routing: "refuse" if routing.risk != "low" else "go")
     assert agent.invoke("Change it.").stop_reason == "refused"
+
+
+@pytest.mark.parametrize("risk", ["low", "high"])
+def test_a_new_message_does_not_void_an_approval_that_is_yet_to_be_acted_on(make_agent, sent, risk):
+    agent = make_agent([call("send", to="a"), "Sent."], routing=routing(risk=risk))
+    agent.decide(agent.invoke("Refund me.", "t").pending[0].approve())
+    with pytest.raises(ThreadWaiting, match="Resume it first"):
+        agent.invoke("Any update?", "t")
+    assert agent.resume("t").status == ("done" if risk == "low" else "waiting")

@@ -121,3 +121,7 @@ def test_users_can_add_a_detector():
     assert mask("EMP-1234") == "EMP-1234"
     with pytest.raises(UsageError, match="not a regular expression"):
         add_detector("(")
+
+
+def test_a_labelled_number_is_masked_right_beside_an_address():
+    assert "5551234567" not in mask("tel: 5551234567或张三@example.com")

@@ -276,3 +276,19 @@ def test_a_new_message_after_an_unknown_outcome_is_told_the_truth(make_agent, se
     agent.resume("t", agent.invoke("Pay.", "t").pending[0].approve())
     (request,) = agent.invoke("Try again.", "t", supersede=True).pending
     assert "unknown" in results(agent)[0] and "may already have been performed" in request.reason
+
+
+@pytest.mark.parametrize(("found", "words"), [("receipt 9", "receipt 9"), (None, "had no effect")])
+def test_a_new_message_after_a_cancel_looks_the_edited_effect_up_and_runs_nothing(make_agent, sent, found, words):
+    @tool(lookup=lambda call: found)
+    async def pay(to: str) -> None:
+        sent.append(to)
+        run.abort()
+        await asyncio.Event().wait()
+
+    agent = make_agent([call("pay", to="a"), "So."], tools=[pay])
+    run = agent.stream_resume("t", agent.invoke("Pay.", "t").pending[0].edit({"to": "b"}))
+    assert run.result.stop_reason == "cancelled"
+    agent.invoke("What happened?", "t")
+    assert sent == ["b"] and words in results(agent)[0]
+    assert prompts(agent)[-1][1].tool_calls[0]["args"] == {"to": "b"}

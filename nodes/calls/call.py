@@ -2,15 +2,15 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from langchain_core.messages import BaseMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 
-from signoff.core.messages import call_key
+from signoff.core.messages import call_key, result_message, with_args
 from signoff.core.requests import Request
 from signoff.core.results import CallStatus, ToolResult
-from signoff.core.text import digest
-from signoff.middleware.contexts import CallContext, StepContext
+from signoff.core.text import clip, digest, to_json
+from signoff.middleware.contexts import CallContext, StepContext, add_note
 from signoff.storage.records import Case
 
 
@@ -56,6 +56,15 @@ class Call:
         assert self.tool
         shown = request and request.model_copy(deep=True)
         return CallContext(self.session, self.tool, copy.deepcopy(args), self.id, self.key, shown)
+
+    def enter(self, result: ToolResult, history: list[BaseMessage], reply_index: int) -> None:
+        """Appends the result. After an edit, the history shows the call as it ran, and the model is told."""
+        history.append(result_message(result))
+        if self.case.edited and result.args != self.proposed:
+            history[reply_index] = with_args(cast(AIMessage, history[reply_index]), self.id, result.args)
+            before, after = (clip(to_json(args), 2000) for args in (self.proposed, result.args))
+            edit = f"The approver edited your {self.name} call from {before} to {after}."
+            add_note(self.step.state["notes"], history, f"{edit} Do not propose the original again.")
 
     def ends(
         self, status: CallStatus, text: str, args: dict[str, Any] | None = None, replayed: bool = False

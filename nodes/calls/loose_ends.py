@@ -4,13 +4,13 @@ from typing import cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from signoff.core.messages import is_forged, result_message
+from signoff.core.messages import is_forged
 from signoff.core.results import ToolResult
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.calls.call import Call
 from signoff.nodes.calls.judge import declined
 from signoff.nodes.calls.paging import fit
-from signoff.nodes.calls.recover import MAY_HAVE_RUN
+from signoff.nodes.calls.recover import HAD_NO_EFFECT, MAY_HAVE_RUN, Finding, conclude, investigate
 from signoff.storage.records import Effect, Outcome
 
 NEVER_STARTED = "Not run: the turn ended before this call was started."
@@ -20,7 +20,7 @@ async def close_open_calls(step: StepContext) -> None:
     """Afterwards each call is followed by exactly one result."""
     history: list[BaseMessage] = []
     unanswered: dict[str | None, ToolCall] = {}
-    reply = step.messages[0]
+    reply, reply_index = step.messages[0], 0
     for message in (*step.messages, None):
         if message and message.type == "tool":
             result = cast(ToolMessage, message)
@@ -29,10 +29,11 @@ async def close_open_calls(step: StepContext) -> None:
                 history.append(result)
             continue
         for proposal in unanswered.values():
-            history.append(result_message(await _truth(Call(step, reply, proposal))))
+            call = Call(step, reply, proposal)
+            call.enter(await _truth(call), history, reply_index)
         if message:
             calls = cast(AIMessage, message).tool_calls if message.type == "ai" else []
-            reply, unanswered = message, {call["id"]: call for call in calls}
+            reply, reply_index, unanswered = message, len(history), {each["id"]: each for each in calls}
             history.append(message)
     step.messages = history
 
@@ -40,14 +41,15 @@ async def close_open_calls(step: StepContext) -> None:
 async def _truth(call: Call) -> ToolResult:
     journal = call.session.journal
     await call.load()
+    if call.case.effect and not call.case.effect.outcome:
+        finding, _ = await investigate(call)
+        if finding in (Finding.ABSENT, Finding.RETRY):
+            await conclude(call, "not_run", HAD_NO_EFFECT)
     effect, request = call.case.effect, call.case.request
     if effect and (outcome := effect.told_outcome or effect.outcome):
-        return call.ends(outcome.status, outcome.text if effect.told else await fit(call, outcome.text))
+        return call.ends(outcome.status, outcome.text if effect.told else await fit(call, outcome.text), effect.args)
     if effect:
-        answer = call.case.inquiry.decision if call.case.inquiry else None
-        if answer and answer.type == "happened":
-            return call.ends("ok", answer.message or "A person confirmed that this call took effect.")
-        return call.ends("unknown", MAY_HAVE_RUN)
+        return call.ends("unknown", MAY_HAVE_RUN, effect.args)
     if request and request.decision and not request.decision.allows:
         return declined(call, request.decision)
     if call.tool and call.tool.delegates:
