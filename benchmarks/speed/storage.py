@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.speed.bench import Bench, Figures
 from benchmarks.speed.script import task
-from benchmarks.speed.table import Row, amount, times
+from benchmarks.speed.table import Row, amount, less, times
 from benchmarks.speed.trial import AGENTS_SDK, CREATE_AGENT, SIGNOFF, Trial, expect
 
 
@@ -33,4 +33,4 @@ def compare(bench: Bench) -> Iterator[Row]:
     with bench.field(AGENTS_SDK, CREATE_AGENT) as field:
         peers = field.once(storage, count)
     yield times(f"Stored at {count} steps, against the Agents SDK", ours["kept"], peers[AGENTS_SDK]["kept"], "MB")
-    yield times(f"Stored at {count} steps, against `create_agent`", ours["kept"], peers[CREATE_AGENT]["kept"], "MB")
+    yield less(f"Stored at {count} steps, against `create_agent`", ours["kept"], peers[CREATE_AGENT]["kept"], "MB")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool, set_tracing_disabled
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAioHttpClient
 
 from benchmarks.speed.trial import MAX_STEPS, MODEL, Setup, Turn
 
@@ -20,7 +20,7 @@ async def open_agent(setup: Setup) -> AsyncIterator[Turn]:
         result = await Runner.run(agent, message, session=sessions[thread_id], max_turns=MAX_STEPS)
         return str(result.final_output)
 
-    async with AsyncOpenAI(base_url=setup.base_url) as client:
+    async with AsyncOpenAI(base_url=setup.base_url, http_client=DefaultAioHttpClient()) as client:
         agent = Agent(
             name="agent",
             instructions=setup.system_prompt,

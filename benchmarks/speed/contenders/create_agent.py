@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
+from openai import DefaultAioHttpClient
 
 from benchmarks.speed.trial import MAX_STEPS, MODEL, Setup, Turn
 
@@ -29,9 +30,9 @@ async def open_agent(setup: Setup) -> AsyncIterator[Turn]:
         ModelCallLimitMiddleware(run_limit=MAX_STEPS),
         HumanInTheLoopMiddleware({each.__name__: True for each in setup.effects}),
     ]
-    async with AsyncSqliteSaver.from_conn_string(str(setup.db)) as saver:
+    async with AsyncSqliteSaver.from_conn_string(str(setup.db)) as saver, DefaultAioHttpClient() as http:
         agent = create_agent(
-            ChatOpenAI(model=MODEL, base_url=setup.base_url, use_responses_api=False),
+            ChatOpenAI(model=MODEL, base_url=setup.base_url, use_responses_api=False, http_async_client=http),
             tools=[*setup.reads, *setup.effects],
             system_prompt=setup.system_prompt,
             middleware=middleware,
