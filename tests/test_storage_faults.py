@@ -130,7 +130,7 @@ def approve_as_a_reader(trial, request, path):
         os.setuid(nobody)
     before = Path(trial.db).read_bytes()
     path.chmod(path.stat().st_mode & 0o555)
-    with trial.agent() as agent, pytest.raises(StorageError, match="-wal and -shm files.* folder writable"):
+    with trial.agent() as agent, pytest.raises(StorageError, match=r"-wal and -shm files.* folder writable"):
         agent.resume(trial.thread_id, request.approve())
     assert Path(trial.db).read_bytes() == before
     assert trial.world.entries("effect") == []

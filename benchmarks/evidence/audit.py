@@ -54,7 +54,7 @@ def check_complete(trial: Trial, agent: Agent) -> None:
 
 
 def check_transcript(trial: Trial, agent: Agent, *, may_doubt: bool = False) -> None:
-    """Each call's result says what happened. Only a turn that was abandoned may say that it does not know."""
+    """Each call's result says what happened. It may be in doubt only in an abandoned turn, and with no lookup."""
     history = agent.history(trial.thread_id)
     assert_valid(history)
     results = {each.tool_call_id: each for each in history if isinstance(each, ToolMessage)}
@@ -67,7 +67,7 @@ def check_transcript(trial: Trial, agent: Agent, *, may_doubt: bool = False) -> 
         happened = [
             untold.pop(order) for order in (orders if is_helper else [call["args"]["order"]]) if order in untold
         ]
-        if may_doubt and any(words in result.text for words in ADMITS_DOUBT):
+        if may_doubt and call["name"] != "ship" and any(words in result.text for words in ADMITS_DOUBT):
             expect(is_helper or happened in ([], [receipt(call["args"])]), "untrue transcript", f"{call}: {happened}")
             continue
         told = [line for line in result.text.splitlines() if line.startswith("receipt")]

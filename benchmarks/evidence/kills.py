@@ -5,7 +5,7 @@ import random
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
@@ -30,8 +30,9 @@ SCRIPTS = {
     "rule": Script([["pay a"]], allowed=("pay",)),
 }
 WAYS: tuple[Way, ...] = ("agent", "graph")
-FULL_KILLS, FULL_RANDOM_KILLS = 1000, 300
-QUICK_OTHER_BOUNDARIES, QUICK_RANDOM_KILLS = 60, 20
+FULL_RANDOM_KILLS, QUICK_RANDOM_KILLS = 300, 20
+QUICK_OTHER_BOUNDARIES = 60
+"""The quick form kills on both sides of every effect, and at this many of the other boundaries."""
 
 
 class Point(NamedTuple):
@@ -51,28 +52,30 @@ class Case:
 
 
 class Survey(NamedTuple):
-    """A run that nobody killed."""
+    """What one more process met, after the deaths of a case, when nobody killed it."""
 
-    script: str
-    way: Way
+    case: Case
     points: list[Point]
     seconds: float
+
+    @property
+    def cases(self) -> list[Case]:
+        return [replace(self.case, deaths=(*self.case.deaths, point)) for point in self.points]
 
 
 def run(setting: Setting) -> Findings:
     findings, chance = Findings(), random.Random(setting.seed)
-    surveys = [_survey(setting, script, way) for script in SCRIPTS for way in WAYS]
-    cases = [Case(each.script, each.way, (point,)) for each in surveys for point in each.points]
-    at_effects = [case for case in cases if "effect" in str(case.deaths)]
+    runs = [_survey(setting, Case(script, way, ())) for script in SCRIPTS for way in WAYS]
+    at_effects = [case for each in runs for case in each.cases if "effect" in str(case.deaths)]
+    recoveries = [_survey(setting, case) for case in at_effects if case.script in ("plain", "idempotent", "lookup")]
+    others = [case for each in (*runs, *recoveries) for case in each.cases if case not in at_effects]
     if setting.quick:
-        cases = at_effects + chance.sample([each for each in cases if each not in at_effects], QUICK_OTHER_BOUNDARIES)
-    for case in [*cases, *(replace(each, moves_on=True) for each in at_effects)]:
+        others = chance.sample(others, QUICK_OTHER_BOUNDARIES)
+    for case in (*at_effects, *(replace(each, moves_on=True) for each in at_effects), *others):
         _try(setting, case, findings)
-    wanted = QUICK_RANDOM_KILLS if setting.quick else max(FULL_RANDOM_KILLS, FULL_KILLS - len(cases))
-    for case in _random_cases(surveys, chance):
-        if findings.figures["kills at a random moment"] >= wanted or len(findings.violations) > wanted:
-            break
-        _try(setting, case, findings)
+    wanted = QUICK_RANDOM_KILLS if setting.quick else FULL_RANDOM_KILLS
+    while findings.figures["kills at a random moment"] < wanted and len(findings.violations) < wanted:
+        _try(setting, _at_random(chance.choice(runs), chance), findings)
     return findings
 
 
@@ -90,21 +93,20 @@ def run_without_claim(setting: Setting) -> Findings:
     return findings
 
 
-def _random_cases(surveys: list[Survey], chance: random.Random) -> Iterator[Case]:
-    """In half of them, the process that takes over is killed too."""
-    while True:
-        survey = chance.choice(surveys)
-        first = chance.uniform(0, survey.seconds)
-        second = chance.uniform(0, survey.seconds - first)
-        yield Case(survey.script, survey.way, (first, second)[: chance.randint(1, 2)], moves_on=chance.random() < 0.3)
+def _at_random(survey: Survey, chance: random.Random) -> Case:
+    """Half the time, the process that takes over is killed too."""
+    first = chance.uniform(0, survey.seconds)
+    second = chance.uniform(0, survey.seconds - first)
+    return replace(survey.case, deaths=(first, second)[: chance.randint(1, 2)], moves_on=chance.random() < 0.3)
 
 
-def _survey(setting: Setting, script: str, way: Way) -> Survey:
-    trial = Trial(SCRIPTS[script], setting.new_db(), setting.folder)
-    _live(trial, Case(script, way, ()), None)
+def _survey(setting: Setting, case: Case) -> Survey:
+    trial = Trial(SCRIPTS[case.script], setting.new_db(), setting.folder)
+    for death in (*case.deaths, None):
+        _live(trial, case, death)
     (finish,) = trial.world.entries("finish")
     points = [Point(name, number + 1) for name, count in finish["passed"].items() for number in range(count)]
-    return Survey(script, way, sorted(points), finish["seconds"])
+    return Survey(case, sorted(points), finish["seconds"])
 
 
 def _try(setting: Setting, case: Case, findings: Findings) -> None:

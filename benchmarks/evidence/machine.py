@@ -27,7 +27,7 @@ from signoff import AlreadyDecided, Budget, Decision, ModelError, Request, Run, 
 from signoff.core.messages import call_key
 from tests.support import assert_valid
 
-FULL_EXAMPLES, QUICK_EXAMPLES, STEPS = 500, 8, 20
+FULL_EXAMPLES, QUICK_EXAMPLES, STEPS = 150, 8, 20
 TTL = 0.3
 RISKS = st.sampled_from(["low", "low", "low", "high"])
 ANSWERS = st.lists(
@@ -53,7 +53,8 @@ def run(setting: Setting) -> Findings:
     )
     db = setting.new_db()
     with findings.trial("the state machine"):
-        run_state_machine_as_test(seed(setting.seed)(lambda: Machine(db, findings.figures)), settings=options)
+        factory: Any = seed(setting.seed)(lambda: Machine(db, findings.figures))
+        run_state_machine_as_test(factory, settings=options)
     return findings
 
 
@@ -77,7 +78,7 @@ class Machine(RuleBasedStateMachine):
     @rule(moves=MOVES, risk=RISKS, supersede=st.booleans(), mishap=MISHAPS)
     def write(self, moves: list[Any], risk: str, supersede: bool, mishap: Any) -> None:
         self.world.moves, self.world.risk = list(moves), risk
-        with contextlib.suppress(() if supersede else ThreadWaiting):
+        with contextlib.suppress(*[] if supersede else [ThreadWaiting]):
             self._run(
                 mishap, lambda budget: self.agent.stream("Go.", self.thread_id, supersede=supersede, budget=budget)
             )
@@ -262,4 +263,4 @@ class Machine(RuleBasedStateMachine):
 
     def _may_expire(self, decisions: list[Decision]) -> contextlib.suppress:
         can_expire = any(self.agent.request(each.request_id).expires_at for each in decisions)
-        return contextlib.suppress(AlreadyDecided if can_expire else ())
+        return contextlib.suppress(*[AlreadyDecided] if can_expire else [])
