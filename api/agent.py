@@ -186,7 +186,7 @@ class Agent(Records, Hooks):
     def replace(self, **changes: Any) -> Agent:
         """A new agent with these constructor arguments changed. It keeps the hooks and listeners added so far."""
         settings = self.settings
-        kept = {name: getattr(settings, name, None) for name in inspect.signature(Agent).parameters}
+        kept: dict[str, Any] = {name: getattr(settings, name, None) for name in inspect.signature(Agent).parameters}
         kept |= {name: None for name in ("route_model", "check_model") if kept[name] is settings.model}
         kept |= {
             "tools": [each for each in settings.tools.values() if each is not read_result],

@@ -41,9 +41,12 @@ class Endpoint:
         client = self._client
         if self._has_own_client:  # the user's certificates, hooks or mocks
             options: Any = {"headers": headers, "params": query, "security": {"bearer_auth": True}}
-            return await client.post(self._path, cast_to=httpx2.Response, content=body, options=options, stream=stream)
+            response: httpx2.Response = await client.post(
+                self._path, cast_to=httpx2.Response, content=body, options=options, stream=stream
+            )
+            return response
         await client._refresh_api_key()
-        headers = self._headers | client.auth_headers | client._custom_headers | headers  # type: ignore[operator]
+        headers = self._headers | client.auth_headers | client._custom_headers | headers
         if client.base_url.userinfo:  # a password in the URL takes the key's place, as it does in the client
             headers.pop("Authorization", None)
         try:
@@ -100,7 +103,12 @@ class _Pool:
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-atexit.register(lambda: [pool.abandon() for pool in list(_pools.values())])
+
+
+@atexit.register
+def _abandon_pools() -> None:
+    for pool in list(_pools.values()):
+        pool.abandon()
 
 
 async def _pool() -> _Pool:

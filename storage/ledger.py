@@ -27,9 +27,7 @@ class Ledger:
         try:
             return job(self)
         except ValueError as error:  # what every decoder raises; its text would quote the record
-            raise StorageError(
-                f"A stored record is damaged ({type(error).__name__}). Restore the database from a backup."
-            ) from error
+            raise StorageError("A stored record is damaged. Restore the database from a backup.") from error
 
     def case(self, key: str) -> Case:
         requests = self.requests.about(key)

@@ -159,8 +159,15 @@ class Sqlite(Database):
 
 
 _in_use: weakref.WeakSet[Sqlite] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):  # a connection that crosses a fork can corrupt the file
-    os.register_at_fork(before=lambda: [database.close() for database in list(_in_use)])
+
+
+def _close_all() -> None:
+    for database in list(_in_use):
+        database.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_all)  # a connection that crosses a fork can corrupt the file
 
 
 class _FileLock:
