@@ -14,10 +14,6 @@ BENCHMARKS = {
     "wide": wide.compare,
 }
 
-JOBS: dict[str, Job] = {
-    job.__name__: job
-    for job in [
-        *(steps.steps, storage.storage, wait.wait, airline.airline, concurrent.concurrent),
-        *(scale.pending, startup.startup, *(job for _, job, _, _ in wide.USUAL)),
-    ]
-}
+_JOBS: list[Job] = [steps.steps, storage.storage, wait.wait, airline.airline, concurrent.concurrent, scale.pending]
+_JOBS += [startup.startup, *(job for _, job, _, _ in wide.USUAL)]
+JOBS = {job.__name__: job for job in _JOBS}

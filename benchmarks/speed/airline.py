@@ -85,4 +85,5 @@ def compare(bench: Bench) -> Iterator[Row]:
     yield times("Tokens per conversation, against `create_agent`", tokens / count, theirs["reply"] / count, "tokens")
     yield amount("Of those, for routing", ours["route"] / count, "tokens")
     yield amount("Of those, for checking", ours["check"] / count, "tokens")
-    yield less("Load on one core meanwhile", *(100 * each["cpu"] / each["wall"] for each in (ours, theirs)), "%")
+    our_load, their_load = (100 * each["cpu"] / each["wall"] for each in (ours, theirs))
+    yield less("Load on one core meanwhile", our_load, their_load, "%")

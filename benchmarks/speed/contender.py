@@ -2,6 +2,7 @@
 
 import argparse
 import cProfile
+from functools import partial
 from statistics import median
 
 from benchmarks.speed import JOBS
@@ -19,10 +20,10 @@ def main() -> None:
     parser.add_argument("--profile", metavar="FILE", help="saves a cProfile of the measured parts, main thread only")
     options = parser.parse_args()
     with serving() as url:
-        arguments = (url, options.contender, JOBS[options.job], *options.sizes)
-        perform(*arguments)
+        run_once = partial(perform, url, options.contender, JOBS[options.job], *options.sizes)
+        run_once()
         Trial.profiler = cProfile.Profile() if options.profile else None
-        runs = [perform(*arguments) for _ in range(options.rounds)]
+        runs = [run_once() for _ in range(options.rounds)]
     for name, value in combined(median, runs).items():
         print(f"{name}: {value:.3f}  ({', '.join(f'{run[name]:.3f}' for run in runs)})")
     if Trial.profiler:
