@@ -57,7 +57,7 @@ async def _tick(stalls: list[float]) -> None:
 @contextmanager
 def _another_writer(db: Path) -> Iterator[None]:
     """A process that holds the write lock as the block begins, and then for every other second."""
-    command = [sys.executable, "-c", HOLD_THE_LOCK, db]
+    command = [sys.executable, "-c", HOLD_THE_LOCK, str(db)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
         assert writer.stdout
         expect("the other writer", writer.stdout.readline(), "held\n")
