@@ -1,10 +1,9 @@
 """A request as the approver sees it. Every value is turned into text here, so the page has nothing to interpret."""
 
 import itertools
-import json
-from collections.abc import Callable
 from typing import Any
 
+from signoff.core.exact_json import exact_json
 from signoff.core.requests import ANSWERS, Request
 from signoff.core.text import visible
 
@@ -31,12 +30,6 @@ def card(request: Request) -> dict[str, Any]:
     }
 
 
-def exact_json(value: Any, indent: int | None = None) -> str:
-    """JSON that hides nothing from its reader, and still parses to the very same value."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return "".join(_parts(text, lambda hidden: json.dumps(hidden)[1:-1]))
-
-
 def _argument(name: str, value: Any) -> dict[str, Any]:
     """Text is edited as it stands, unless it holds something that a text box would hide or change."""
     parts = _parts(value) if isinstance(value, str) else [exact_json(value, indent=2)]
@@ -50,15 +43,14 @@ def _argument(name: str, value: Any) -> dict[str, Any]:
     }
 
 
-def _parts(text: str, spell: Callable[[str], str] = visible) -> list[str]:
+def _parts(text: str) -> list[str]:
     """Plain text and spelt-out characters by turns, so that the page can tell a real escape from a typed one."""
     if visible(text) == text:
         return [text]
     hidden = {char for char in set(text) if visible(char) != char}
     parts = [""] if text[0] in hidden else []
-    for is_hidden, chars in itertools.groupby(text, hidden.__contains__):
-        run = "".join(chars)
-        parts.append(spell(run) if is_hidden else run)
+    for _, run in itertools.groupby(text, hidden.__contains__):
+        parts.append(visible("".join(run)))
     return parts
 
 

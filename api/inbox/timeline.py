@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 from signoff.core.results import RunResult, Step
 from signoff.core.text import clip
 from signoff.core.usage import Usage
-from signoff.inbox.shown import exact_json
 from signoff.storage.ledger import Ledger
 from signoff.storage.records import Turn
 

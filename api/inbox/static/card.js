@@ -16,6 +16,7 @@ const ANSWERS = {
 };
 const REPEAT_WARNING = "If it did happen after all, this does it a second time.";
 const LONG_LINES = 6;
+const LONG_CHARS = 200;
 
 export class Card {
   isOpen = true;
@@ -128,11 +129,11 @@ const timing = (request) => (request.expires_at ? `Expires ${when(request.expire
 function details({ kind, reason, rule, context, preview, args }) {
   const isWarning = kind === "outcome" || reason.includes("Warning:");
   const blocks = preview.map((block) => el(`span.${block.kind}`, marked(block.parts)));
-  const lines = preview.reduce((sum, block) => sum + countLines(block.parts) - 1, 0);
+  const length = lengthNote(preview.flatMap((block) => block.parts));
   return el(
     "div.details",
     reason && el(isWarning ? "p.prose.warning" : "p.prose.reason", reason),
-    blocks.length > 0 && el("div", el("h4", "Preview", lengthNote(lines)), el("pre.preview", blocks)),
+    blocks.length > 0 && el("div", el("h4", "Preview", length), el("pre.preview", blocks)),
     args.length > 0 && el("div", el("h4", "Arguments"), el("dl", args.flatMap(argument))),
     rule && el("small.prose", `Rule: ${rule}`),
     context && el("small.prose", `Context: ${context}`),
@@ -142,10 +143,13 @@ function details({ kind, reason, rule, context, preview, args }) {
 function argument({ name, kind, parts }) {
   const note = parts.join("") ? kind : "empty text";
   const value = el("pre", el("span", marked(parts)));
-  return [el("dt", el("code", name), el("small", note), lengthNote(countLines(parts))), el("dd", value)];
+  return [el("dt", el("code", name), el("small", note), lengthNote(parts)), el("dd", value)];
 }
 
-const countLines = (parts) => parts.join("").split("\n").length;
-
-/** Blank lines could push the end of a value out of its box, unnoticed. */
-const lengthNote = (lines) => lines > LONG_LINES && el("small", `${lines.toLocaleString()} lines`);
+/** Padding could push the end of a value out of its box, unnoticed. */
+function lengthNote(parts) {
+  const text = parts.join("").replace(/\n$/, "");
+  const lines = text.split("\n").length;
+  if (lines > LONG_LINES) return el("small", `${lines.toLocaleString()} lines`);
+  return text.length > LONG_CHARS && el("small", `${[...text].length.toLocaleString()} characters`);
+}
