@@ -24,7 +24,7 @@ from signoff.core.usage import Budget
 from signoff.graph.build import build_graph
 from signoff.graph.compiled import SignoffGraph
 from signoff.graph.invocation import AbortSignal, Invocation, read_messages
-from signoff.graph.opening import output_class, with_output
+from signoff.graph.output import output_class, with_output
 from signoff.graph.records import decide
 from signoff.graph.run import Run
 from signoff.hooks import Hooks

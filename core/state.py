@@ -94,3 +94,7 @@ class State(TypedDict):
 
 class Input(TypedDict):
     messages: list[AnyMessage]
+
+
+def working_copy(state: State) -> State:
+    return {"messages": list(state["messages"]), "notes": list(state["notes"]), "turn": state["turn"].copy()}

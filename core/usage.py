@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated
 
@@ -29,15 +30,20 @@ class Usage(BaseModel, frozen=True):
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def __add__(self, other: Usage) -> Usage:
+    @staticmethod
+    def total(parts: Sequence[Usage]) -> Usage:
+        costs = [part.cost for part in parts if part.cost is not None]
         return Usage(
-            calls=self.calls + other.calls,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
-            estimated=self.estimated or other.estimated,
+            calls=sum(part.calls for part in parts),
+            input_tokens=sum(part.input_tokens for part in parts),
+            output_tokens=sum(part.output_tokens for part in parts),
+            cached_tokens=sum(part.cached_tokens for part in parts),
+            cost=sum(costs, Decimal(0)) if len(costs) == len(parts) else None,
+            estimated=any(part.estimated for part in parts),
         )
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage.total((self, other))
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))
@@ -65,6 +71,10 @@ class Budget:
     max_thread_tokens: NonNegativeInt | None = None
     """A cap on all turns of the thread together."""
     max_thread_cost: Dollars | None = None
+
+    @property
+    def limits_thread(self) -> bool:
+        return self.max_thread_tokens is not None or self.max_thread_cost is not None
 
     @property
     def limits_cost(self) -> bool:

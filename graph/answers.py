@@ -11,6 +11,7 @@ from signoff.core.cards import EXPECTED, card_request_ids, named_request, read_a
 from signoff.core.errors import AlreadyDecided, InvalidDecision
 from signoff.core.requests import Decision, Request, now
 from signoff.graph.invocation import Invocation
+from signoff.graph.opening import Opening
 from signoff.storage.ledger import Ledger
 from signoff.storage.records import Doubt, Turn
 
@@ -22,10 +23,10 @@ CONFIRM = (
 )
 
 
-def read_resume(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | None, turn: Turn) -> list[Decision]:
-    """Raises a `UsageError` that says why the value is not taken. It may note a doubt on `turn`."""
+def read_resume(ledger: Ledger, invocation: Invocation, opening: Opening) -> list[Decision]:
+    """Raises a `UsageError` that says why the value is not taken. It may note a doubt on the turn."""
     assert invocation.command
-    value, card = invocation.command.resume, _card(saved)
+    value, card = invocation.command.resume, _card(opening.saved)
     is_bound = bool(invocation.config["configurable"].get("checkpoint_id"))
     if isinstance(value, dict) and value and all(re.fullmatch("[0-9a-f]{32}", str(key)) for key in value):
         if card is None or card.id not in value:
@@ -45,7 +46,7 @@ def read_resume(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple |
         raise InvalidDecision(f"The card has {len(shown)} requests, and that answer does not match them. {EXPECTED}")
     decisions = [to_decision(answer, request, invocation.user) for answer, request in zip(answers, shown, strict=True)]
     if not is_bound:
-        _make_sure_it_was_seen(invocation, turn, shown)
+        _make_sure_it_was_seen(invocation, opening.turn, shown)
     return decisions
 
 

@@ -18,7 +18,7 @@ from signoff.core.concurrency import iterate_sync
 from signoff.core.errors import UsageError
 from signoff.core.messages import new_reply_id
 from signoff.core.state import Input, State
-from signoff.graph.execution import CHECKPOINTER
+from signoff.graph.driver import CHECKPOINTER
 from signoff.graph.invocation import Invocation, read_messages
 from signoff.graph.run import Run
 from signoff.middleware.settings import Settings

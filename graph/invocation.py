@@ -55,6 +55,11 @@ class Invocation:
     user: str | None = None
     """Whom that server authenticated."""
 
+    @property
+    def steers(self) -> bool:
+        """Whether a LangGraph caller changes the state or picks the next node by hand."""
+        return bool(self.command and (self.command.goto or self.command.update))
+
     def __post_init__(self) -> None:
         check_id(self.thread_id, "A thread id")
         if self.message_id is not None:

@@ -66,7 +66,8 @@ class Run(Emitter):
 
     @property
     def graph_result(self) -> RunResult | None:
-        return self._execution.graph_result
+        """What the graph itself came to, before any `on_reply` layer had its say."""
+        return self._execution.driver.result if self._execution.driver else None
 
     def _on_chunk(self, chunk: Any) -> None:
         if self._wants_chunks:

@@ -21,7 +21,7 @@ def check_spending(session: Session) -> None:
         budget, usage, before = each.budget, each.journal.usage, each.journal.spent_before
         spent: dict[str, Any] = {"max_tokens": usage.total_tokens, "max_cost": usage.cost}
         spent["max_seconds"] = round(each.journal.seconds, 3)
-        if budget.max_thread_tokens is not None or budget.max_thread_cost is not None:
+        if budget.limits_thread:
             spent |= {"max_thread_tokens": (before + usage).total_tokens, "max_thread_cost": (before + usage).cost}
         for name, amount in spent.items():
             if (limit := getattr(budget, name)) is None:

@@ -85,6 +85,12 @@ class Database(ABC):
                 return lock
             await asyncio.sleep(0.02)
 
+    async def is_let_go(self, name: str, wait: float = 0) -> bool:
+        """Whether a lock's last holder has released it or died, within `wait` seconds."""
+        if lock := await self.lock(name, wait):
+            await release(lock)
+        return lock is not None
+
 
 def thread_lock(thread_id: str) -> str:
     """The name of the lock that a run holds from start to end."""
@@ -101,9 +107,7 @@ def open_database(db: str | os.PathLike[str] | None) -> Database:
     if location.startswith(("postgresql://", "postgres://")):
         from signoff.storage.postgres import Postgres
 
-        database: Database = Postgres(location)
-        database.address = location
-        return database
+        return Postgres(location)
     if "://" in location or location in ("", ":memory:"):
         raise UsageError("db is the path of a file, or a URL that starts with postgresql://.")
     from signoff.storage.sqlite import Sqlite

@@ -1,7 +1,8 @@
 """One run's pen in the ledger. It exists while the run holds the thread's lock."""
 
 import time
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from signoff.core.limits import MAX_CONTEXT_BYTES, check_json
 from signoff.core.results import Step
@@ -12,27 +13,32 @@ from signoff.storage.records import Turn, total_usage
 from signoff.storage.tables import dump
 
 
+@dataclass
+class Past:
+    """What earlier runs have recorded about a turn."""
+
+    steps: list[Step] = field(default_factory=list)
+    has_requests: bool = False
+    spent_before: Usage = field(default_factory=Usage)
+    """By the thread's other turns. It is read only for a budget that caps the thread."""
+
+    @classmethod
+    def of(cls, ledger: Ledger, turn: Turn, whole_thread: bool) -> Self:
+        spent_before = ledger.turns.spent_before(turn) if whole_thread else Usage()
+        return cls(ledger.turns.steps(turn.id), ledger.requests.any_in_turn(turn.id), spent_before)
+
+
 class Journal:
-    def __init__(self, database: Database, lock: Lock, turn: Turn, root_id: str) -> None:
+    def __init__(self, database: Database, lock: Lock, turn: Turn, root_id: str, past: Past) -> None:
         self.database = database
         self.turn = turn
         self.root_id = root_id
         """The thread that people see. A sub-agent files its requests and effects there."""
-        self.steps: list[Step] = []
-        self.usage = Usage()
-        self.spent_before = Usage()
-        """By the thread's other turns. It is loaded only for a budget that caps the thread."""
-        self.has_requests = False
+        self.steps, self.has_requests, self.spent_before = past.steps, past.has_requests, past.spent_before
+        self.usage = total_usage(self.steps)
         self._lock = lock
         self._deferred: list[Job[Any]] = []
         self._clock_start = time.monotonic() - turn.seconds
-
-    def load(self, ledger: Ledger, whole_thread: bool) -> None:
-        self.steps = ledger.turns.steps(self.turn.id)
-        self.usage = total_usage(self.steps)
-        self.has_requests = ledger.requests.any_in_turn(self.turn.id)
-        if whole_thread:
-            self.spent_before = ledger.turns.spent_before(self.turn)
 
     @property
     def seconds(self) -> float:

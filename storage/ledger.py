@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -26,7 +27,7 @@ class Ledger:
     def run(self, job: Callable[[Ledger], T]) -> T:
         try:
             return job(self)
-        except ValueError as error:  # what every decoder raises; its text would quote the record
+        except (ValueError, zlib.error) as error:  # the decoders' errors, whose text would quote the record
             raise StorageError("A stored record is damaged. Restore the database from a backup.") from error
 
     def case(self, key: str) -> Case:

@@ -69,7 +69,7 @@ class Turn(BaseModel):
 
 
 def total_usage(steps: list[Step]) -> Usage:
-    return sum((step.usage for step in steps if step.usage), Usage())
+    return Usage.total([step.usage for step in steps if step.usage])
 
 
 class Outcome(BaseModel, frozen=True):

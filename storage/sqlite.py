@@ -25,7 +25,7 @@ from signoff.storage.sqlite_file import BUSY_SECONDS, Connection
 _ADVICE = {
     "SQLITE_FULL": "The disk is full. Free some space, then resume.",
     "SQLITE_IOERR": "The disk may be full or failing.",
-    "SQLITE_READONLY": "Make the file and its folder writable.",
+    "SQLITE_READONLY": "Make the file, its -wal and -shm files and its folder writable.",
     "SQLITE_CANTOPEN": "Check that it is a file, and that you may write to it and to its folder.",
     "SQLITE_CORRUPT": "The file is damaged. Restore it from a backup.",
     "SQLITE_NOTADB": "It is not a Signoff database, or it is damaged. Name another file.",

@@ -8,7 +8,6 @@ from signoff.core.results import CallStatus
 from signoff.middleware.permission import callback, rule_verdict
 from signoff.nodes.calls.attempt import as_text, attempt_lock
 from signoff.nodes.calls.call import Call
-from signoff.storage.database import release
 from signoff.storage.records import Effect, Outcome
 
 MAX_AUTOMATIC_ATTEMPTS = 3
@@ -53,8 +52,7 @@ async def recover(call: Call) -> Request | None:
 async def investigate(call: Call) -> tuple[Finding, str]:
     """Asks the ledger, a person's answer and the tool's lookup, and runs nothing. The text says why a lookup failed."""
     # No other run can start an attempt, so once the last one has let go of this lock it is over for good.
-    if ended := await call.session.journal.database.lock(attempt_lock(call.key), wait=0.5):
-        await release(ended)
+    ended = await call.session.journal.database.is_let_go(attempt_lock(call.key), wait=0.5)
     await call.load()
     effect, inquiry = call.case.effect, _inquiry(call)
     answer = inquiry.decision if inquiry else None
