@@ -116,6 +116,11 @@ class Machine(RuleBasedStateMachine):
         self.world.moves += moves
         self._answer_card(self.config, answers, with_id, clicks)
 
+    @rule(moves=MOVES)
+    def double_click_on_approve(self, moves: list[Any]) -> None:
+        self.world.moves = list(moves)
+        self._answer_card(self.config, ("approve",), with_id=False, clicks=2)
+
     @rule(value=NONSENSE)
     def answer_nonsense(self, value: Any) -> None:
         self._on_graph(Command(resume=value), self.config)
@@ -224,8 +229,9 @@ class Machine(RuleBasedStateMachine):
         for card in self.agent.graph.get_state(config).interrupts:
             shown = [self.agent.request(action["id"]) for action in card.value["action_requests"]]
             decisions = [each.model_dump(include={"type", "args", "message"}) for each in self._decide(shown, answers)]
+            is_bare = answers == ("approve",) and all(each.kind != "outcome" for each in shown)
+            value = True if is_bare else {"decisions": decisions}
             for _ in range(clicks):
-                value = {"decisions": decisions}
                 self._on_graph(Command(resume={card.id: value} if with_id else value), config)
             self.figures["double clicks on a card"] += clicks - 1
 
