@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from signoff.core.errors import UsageError
+from signoff.core.exact_json import read_edit
 from signoff.core.requests import Decision, Request
 
 
@@ -31,27 +32,21 @@ def edited(args: dict[str, Any], changes: Sequence[str]) -> dict[str, Any]:
     """Each change is `name=value`, or a JSON object of several."""
     for change in changes:
         name, equals, typed = change.partition("=")
-        if change.lstrip().startswith("{") or not equals:
-            args = args | json_object(change, "An edit is NAME=VALUE, or a JSON object")
-        else:
+        if change.lstrip().startswith("{"):
+            args = args | read_edit(change)
+        elif equals:
             args = args | {name.strip(): read_value(typed, args.get(name.strip()))}
+        else:
+            raise UsageError("--edit takes NAME=VALUE, or a JSON object.")
     return args
 
 
 def read_value(typed: str, current: Any) -> Any:
-    """JSON, or else text. An argument that is text stays text, so `007` and `true` are not turned into values."""
+    """JSON, or else text. An argument that is text stays text, so `1.10` and `true` are not turned into values."""
     try:
         value = orjson.loads(typed)
     except orjson.JSONDecodeError:
         return typed
-    return typed if isinstance(current, str) and not isinstance(value, str) else value
-
-
-def json_object(typed: str, expected: str) -> dict[str, Any]:
-    try:
-        value = orjson.loads(typed)
-    except orjson.JSONDecodeError as error:
-        raise UsageError(f"{expected}: {error}.") from None
-    if not isinstance(value, dict):
-        raise UsageError(f"{expected}.")
-    return value
+    if isinstance(current, str) and not isinstance(value, str):
+        return typed
+    return read_edit(f'{{"value": {typed}}}')["value"]  # it refuses a number that would be rounded

@@ -7,7 +7,8 @@ from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from signoff.cli.screen import brief, exact_json, plain
+from signoff.cli.screen import brief, plain
+from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 
 LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}

@@ -7,7 +7,7 @@ import difflib
 import os
 import tomllib
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import reduce
 from pathlib import Path
@@ -66,8 +66,8 @@ def _is_a_rule(entry: RuleEntry) -> RuleEntry:
 
 def _read_limits(given: Layer) -> Layer:
     """Only the limits that were given, so that an agent keeps the rest of its own budget."""
-    limits: Layer = {name: None if str(value).lower() == "none" else value for name, value in given.items()}
-    budget = Budget(**limits)
+    limits: Layer = {name: None if str(value).lower() == "none" else str(value) for name, value in given.items()}
+    budget = Budget(**limits)  # from text, as flags give it, so that `true` is not taken for 1
     return {name: getattr(budget, name) for name in limits}
 
 
@@ -193,25 +193,26 @@ def _merged(lower: Layer, higher: Layer) -> Layer:
 
 
 def _validate(layer: Layer, source: str) -> Config:
-    if private := next((key for key in layer if key.startswith("_")), None):
-        raise UsageError(f"In {source}, {private} is not a setting.")  # BaseSettings would take it as an option
+    # BaseSettings would ignore a key's case, and take one such as `_env_file` for an option of its own.
+    if unknown := next((key for key in layer if key not in Config.model_fields), None):
+        raise UsageError(f"In {source}, {unknown} is not a setting. {_advice([unknown])}")
     try:
         return Config(**layer)
     except ValidationError as error:
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")  # a typo causes both
-        raise UsageError(f"In {source}, {_explain(problems[0])}") from None
+        problem = min(error.errors(), key=lambda problem: problem["type"] == "missing")  # a typo causes both
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        raise UsageError(f"In {source}, {key} is not a setting. {_advice(problem['loc'])}")
+    raise UsageError(f"In {source}, {key}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.")
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
-    place = problem["loc"]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-    if problem["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
-        return f"{key}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
-    if key == "api_key":
-        return "api_key is not a setting. Put the key in OPENAI_API_KEY."
-    if len(place) > 1 and place[-1] in Config.model_fields:
-        return f"{key} is not a setting. Move {place[-1]} above the file's first [table]."
-    tables: dict[str, Any] = {"budget": Budget, "price": Price, "rules": RuleEntry, "mcp": McpServer}
-    known = list((tables[place[0]] if len(place) > 1 else Config).__pydantic_fields__)
-    close = difflib.get_close_matches(str(place[-1]), known, 1)
-    return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}.")
+def _advice(place: Sequence[str | int]) -> str:
+    """What was probably meant by an unknown key."""
+    tables: dict[Any, Any] = {"budget": Budget, "price": Price, "rules": RuleEntry, "mcp": McpServer}
+    name, known = str(place[-1]), list((tables[place[0]] if len(place) > 1 else Config).__pydantic_fields__)
+    if name == "api_key":
+        return "Put the key in OPENAI_API_KEY."
+    if name in Config.model_fields:
+        return f"Move {name} above the file's first [table]."
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."

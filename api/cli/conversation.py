@@ -17,6 +17,7 @@ from signoff.core.results import RunResult
 from signoff.core.usage import Budget
 from signoff.graph.run import Run
 from signoff.records import Records
+from signoff.server import resume_on_server
 
 EXIT_CODES = {"done": 0, "waiting": 3, "stopped": 4}
 Asker = Callable[[Records, Sequence[Request]], bool]
@@ -81,9 +82,6 @@ class Conversation:
     def _carry_on(self, decisions: Sequence[Decision]) -> RunResult:
         if isinstance(self.records, Agent):
             return self._watch(self.records.stream_resume(self.thread_id, decisions, budget=self.budget))
-
-        from signoff.server import resume_on_server
-
         self.records.decide(*decisions)
         with self._naming_the_way_on():
             return run_sync(resume_on_server(self.records, self.thread_id))

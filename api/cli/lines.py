@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from signoff.cli.cards import subject
-from signoff.cli.screen import brief, exact_json, plain
+from signoff.cli.screen import brief, plain
+from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 from signoff.core.results import RunResult, Step
 from signoff.core.schemas import TaskRouting

@@ -20,8 +20,9 @@ def secret_file() -> Path:
 
 def open_records(args: Namespace) -> Records:
     """The database that is named, or else the named agent's own, or else the one in the working folder."""
-    if (db := args.db or os.getenv("SIGNOFF_DB")) or not _is_configured(args):
-        return Records(db or None)
+    db = (os.getenv("SIGNOFF_DB") or None) if args.db is None else args.db
+    if db is not None or not _is_configured(args):
+        return Records(db)
 
     from signoff.cli.config import load_config
 

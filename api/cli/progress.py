@@ -1,9 +1,10 @@
 """Shows a run as it goes: the plan, each tool call, and the answer as it is written."""
 
 import contextlib
+import signal
+import threading
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 from rich.status import Status
 from rich.text import Text
@@ -12,9 +13,7 @@ from signoff.cli.lines import plan_lines, routing_line, step_line
 from signoff.cli.screen import Screen, brief, plain
 from signoff.core.events import Event
 from signoff.core.results import RunResult
-
-if TYPE_CHECKING:
-    from signoff.graph.run import Run
+from signoff.graph.run import Run
 
 ACTIVITIES = {"plan": "Planning", "check": "Checking the answer", "summary": "Summarising"}
 
@@ -30,10 +29,9 @@ class Progress:
         self.streamed = ""
         """The latest reply, as far as it was shown."""
 
-    def watch(self, run: "Run") -> RunResult:
-        """Ctrl-C aborts the run, which can then be resumed."""
+    def watch(self, run: Run) -> RunResult:
         try:
-            with contextlib.suppress(KeyboardInterrupt), contextlib.closing(iter(run)) as events:
+            with _ctrl_c_aborts(run), contextlib.closing(iter(run)) as events:
                 for event in events:
                     self._show(event)
         finally:
@@ -89,3 +87,21 @@ class Progress:
         if self._is_mid_line:
             self._screen.say("\n" if not self.streamed.endswith("\n") else "")
         self._is_mid_line = False
+
+
+@contextlib.contextmanager
+def _ctrl_c_aborts(run: Run) -> Iterator[None]:
+    """The run stops in good order, and can be resumed. A second Ctrl-C ends the process, which is safe too."""
+
+    def abort(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        run.abort()
+
+    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+        yield
+        return
+    before = signal.signal(signal.SIGINT, abort)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,12 +1,18 @@
 """Asks the person at the terminal. Each answer is stored as it is given, so leaving the prompt loses none."""
 
+import contextlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group
+from rich.panel import Panel
+from rich.segment import SegmentLines
 
 from signoff.cli.answers import always, read_value
 from signoff.cli.cards import argument_name, card, subject
-from signoff.cli.screen import Screen, brief, exact_json
+from signoff.cli.screen import Screen, brief
 from signoff.core.errors import AlreadyDecided, InvalidDecision, LimitExceeded
+from signoff.core.exact_json import exact_json
 from signoff.core.requests import Decision, Request
 from signoff.records import Records
 
@@ -50,16 +56,24 @@ class Prompt:
 
     def _answer(self, records: Records, batch: Sequence[Request]) -> None:
         labels = [f"{number}/{len(batch)} " if len(batch) > 1 else "" for number in range(1, len(batch) + 1)]
-        for request, label in zip(batch, labels, strict=True):
-            self._screen.note(card(request, label))
+        self._show(*map(card, batch, labels))
         if len(batch) > 1 and all(each.kind != "outcome" for each in batch) and (decisions := self._at_one_go(batch)):
             self._record(records, decisions)
         for request, label in zip(batch, labels, strict=True):
             while records.request(request.id).is_open:
                 if label:
-                    self._screen.note(card(request, label))
+                    self._show(card(request, label))
                 still_open = [each for each in batch if records.request(each.id).is_open]
-                self._record(records, self._about_one(request, still_open))
+                with self._refusals_shown():
+                    self._record(records, self._about_one(request, still_open))
+
+    def _show(self, *cards: Panel) -> None:
+        """Says so when the start has scrolled away, or padding could hide it."""
+        console = self._screen.err
+        lines = console.render_lines(Group(*cards))
+        console.print(SegmentLines(lines, new_lines=True))
+        if len(lines) >= console.height:
+            self._screen.note(f"That is {len(lines):,} lines. Scroll up to read it from the start.", "bold yellow")
 
     def _at_one_go(self, batch: Sequence[Request]) -> list[Decision]:
         is_one_tool = {(each.kind, each.tool) for each in batch} == {("tool", batch[0].tool)}
@@ -99,7 +113,7 @@ class Prompt:
         if args == request.args:
             return []
         draft = {"args": args, "preview": "", "reason": "With your edit, in place of the call above."}
-        self._screen.note(card(request.model_copy(update=draft)))
+        self._show(card(request.model_copy(update=draft)))
         choice, _ = self._choose("The edited call", ["yes", "no"], no="[n]o, go back")
         return [request.edit(args, by=self._by)] if choice == "yes" else []
 
@@ -117,10 +131,15 @@ class Prompt:
 
     def _record(self, records: Records, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
-            try:
+            with self._refusals_shown():  # one that was answered elsewhere does not hold up the others
                 records.decide(decision)
-            except (AlreadyDecided, InvalidDecision, LimitExceeded) as error:
-                self._screen.error(error)
+
+    @contextlib.contextmanager
+    def _refusals_shown(self) -> Iterator[None]:
+        try:
+            yield
+        except (AlreadyDecided, InvalidDecision, LimitExceeded) as error:
+            self._screen.error(error)
 
 
 def _read_choice(typed: str, choices: Sequence[str]) -> tuple[str | None, str]:

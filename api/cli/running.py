@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from signoff.cli.agents import agent_of, new_agent
-from signoff.cli.answers import approver, json_object
+from signoff.cli.answers import approver
 from signoff.cli.config import FLAGS, LIMITS
 from signoff.cli.conversation import Conversation
 from signoff.cli.locations import db_flag, open_records, user_config_file
 from signoff.cli.prompt import Prompt
 from signoff.cli.screen import Screen
 from signoff.core.errors import SignoffError, UnknownThread, UsageError
+from signoff.core.exact_json import read_edit
 from signoff.records import Records
 
 
@@ -96,7 +97,10 @@ def _conversation(args: Namespace, screen: Screen, records: Records, thread_id: 
 
 
 def _turn_options(args: Namespace) -> dict[str, Any]:
-    context = json_object(args.context, "--context takes a JSON object") if args.context else None
+    try:
+        context = read_edit(args.context) if args.context else None
+    except UsageError:
+        raise UsageError("""--context takes a JSON object, such as '{"user": "ann"}'.""") from None
     return {"context": context, "supersede": args.supersede}
 
 

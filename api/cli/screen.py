@@ -2,18 +2,17 @@
 
 import contextlib
 import copy
-import json
 import shlex
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from pydantic_core import to_jsonable_python
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from signoff.core.errors import SignoffError
+from signoff.core.exact_json import exact_json
 from signoff.core.text import visible
 
 
@@ -26,13 +25,6 @@ def brief(text: str, limit: int = 100) -> str:
     """The start of a text on one line, for a summary. Never use it for what an approver signs."""
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit and len(text) <= limit * 4 else f"{line[: limit - 1]}…"
-
-
-def exact_json(value: Any, indent: int | None = None) -> str:
-    """JSON in which every character can be seen: one that cannot is written as its JSON escape."""
-    text = json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=indent)
-    hidden = (char for char in set(text) if char != "\n" and not char.isprintable())
-    return text.translate({ord(char): json.dumps(char)[1:-1] for char in hidden})
 
 
 def command_line(*words: str) -> str:
