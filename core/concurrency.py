@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+RUNS_PER_LOOP_TURN = 8
+
+_turnstiles = threading.local()
 _loops: dict[tuple[int, asyncio.AbstractEventLoop | None], asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 
@@ -96,6 +99,15 @@ async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: A
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     return await resolved(await asyncio.wrap_future(in_thread(function, *args, **kwargs)))
+
+
+async def pace() -> None:
+    """Lets only a few waking runs through per turn of the loop, so that a burst of them does not stall it."""
+    loop = asyncio.get_running_loop()
+    if (turnstile := getattr(_turnstiles, "latest", None)) is None or turnstile[0] is not loop:
+        turnstile = _turnstiles.latest = (loop, asyncio.Semaphore(RUNS_PER_LOOP_TURN))
+    await turnstile[1].acquire()
+    loop.call_soon(turnstile[1].release)
 
 
 async def resolved(value: Awaitable[T] | T) -> T:

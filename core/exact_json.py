@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from signoff.core.errors import InvalidDecision
+from signoff.core.text import visible
 
 
 def exact_json(value: Any, indent: int | None = None) -> str:
@@ -15,7 +16,7 @@ def exact_json(value: Any, indent: int | None = None) -> str:
     text = json.dumps(value, ensure_ascii=False, indent=indent, default=to_jsonable_python)
     hidden = () if text.isprintable() else (char for char in set(text) if char != "\n" and not char.isprintable())
     escapes = {ord(char): json.dumps(char)[1:-1] for char in hidden}
-    return text.translate(escapes) if escapes else text
+    return visible(text.translate(escapes) if escapes else text, spell=json.dumps)
 
 
 def read_edit(text: str) -> dict[str, Any]:

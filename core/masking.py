@@ -1,5 +1,6 @@
 """Finds personal data and secrets, in Chinese and English text and in nested JSON, and masks them."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -210,7 +211,7 @@ def _mask_value(value: Any, key: str) -> Any:
     else:
         return value
     plain = _unescaped(text)
-    if findings := _findings(plain):
+    if findings := _remembered_findings(plain, tuple(_added)) if len(plain) <= 64 else _findings(plain):
         return _replaced(plain, findings, len(plain))
     if _PERSONAL_KEY.search(key) and "*" not in text and len(_digits(text)) >= 7 and _is_no_date_or_decimal(text):
         return _last_four(text)
@@ -222,6 +223,12 @@ def _unescaped(text: str) -> str:
     if "\\u" not in text:
         return text
     return _ESCAPED_LETTERS.sub(lambda run: bytes.fromhex(re.sub(r"[\\uU]", "", run[0])).decode("utf-16-be"), text)
+
+
+@functools.lru_cache(1024)
+def _remembered_findings(text: str, _added_then: tuple[_Detector, ...]) -> list[Finding]:
+    """Names, keys and ids come back at every step."""
+    return _findings(text)
 
 
 def _findings(text: str) -> list[Finding]:

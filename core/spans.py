@@ -46,13 +46,13 @@ class Span(Emitter):
         self.paused = False
         self.started_at = now()
         self.ended_at: datetime | None = None
-        self._own: tuple[Emitter, ...] = (self, *shared)
-        above: tuple[Emitter, ...] = (*parent._own, *parent._above) if parent else (root_emitter,)
+        self._shared = shared
+        above: tuple[Emitter, ...] = (parent, *parent._shared, *parent._above) if parent else (root_emitter,)
         self._above: tuple[Emitter, ...] = tuple(each for each in above if each not in shared) if shared else above
         self._deliveries: set[asyncio.Future[None]] = parent._deliveries if parent else set()
 
     async def emit(self, name: str, data: Any = None) -> None:
-        for own, emitters in ((True, self._own), (False, self._above)):
+        for own, emitters in ((True, (self, *self._shared)), (False, self._above)):
             for emitter in emitters:
                 if emitter.listeners:
                     await emitter.dispatch(Event(name, data, self), own)

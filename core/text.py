@@ -1,12 +1,19 @@
 """Small jobs on text."""
 
 import hashlib
+import re
 import unicodedata
+from collections.abc import Callable
 from typing import Any
 
 import orjson
 from pydantic import ValidationError
 
+# Letters and marks that draw nothing, beside what `isprintable` refuses. One selector after an emoji is its style.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]"
+    r"|(?<![\u00a9\u00ae\u203c-\u2bff\U0001f000-\U0001faff])\ufe0f"
+)
 _UNSEEN = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
@@ -18,13 +25,12 @@ def clip(text: str, limit: int) -> str:
     return f"{text[: limit - tail]} [… {len(text) - limit:,} characters left out …] {text[len(text) - tail :]}"
 
 
-def visible(text: str) -> str:
+def visible(text: str, spell: Callable[[str], str] = ascii) -> str:
     """Spells out escapes, direction overrides and other characters that could hide text from its reader."""
-    if text.replace("\n", "").replace("\t", "").isprintable():
-        return text
-    return "".join(
-        ascii(char)[1:-1] if char not in "\n\t" and unicodedata.category(char) in _UNSEEN else char for char in text
-    )
+    if not text.replace("\n", "").replace("\t", "").isprintable():
+        unseen = (char for char in set(text) - {"\n", "\t"} if unicodedata.category(char) in _UNSEEN)
+        text = text.translate({ord(char): spell(char)[1:-1] for char in unseen})
+    return text if text.isascii() else _BLANK.sub(lambda blank: spell(blank[0])[1:-1], text)
 
 
 def storable(text: str) -> str:

@@ -17,7 +17,6 @@ from langchain_openai import ChatOpenAI
 
 from signoff.models.failures import ServerFault
 
-_REQUESTS_PER_TURN = 4
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)  # `Model` times the rest
 _ssl_context = functools.cache(httpx2.create_ssl_context)
 
@@ -86,7 +85,6 @@ class _Pool:
             auto_decompress=False,  # the response that wraps it does that
             timeout=_TIMEOUT,
         )
-        self.turnstile = asyncio.Semaphore(_REQUESTS_PER_TURN)
         self.lifetime = self._close_with_loop()
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
@@ -120,9 +118,3 @@ async def _pool() -> _Pool:
         _pools[loop] = _Pool()
         await anext(_pools[loop].lifetime)
     return _pools[loop]
-
-
-async def wait_for_turn() -> None:
-    """Spreads a burst of requests over turns of the loop, so that other work runs between them."""
-    async with (await _pool()).turnstile:
-        await asyncio.sleep(0)

@@ -13,9 +13,10 @@ import orjson
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_openai import ChatOpenAI
 
+from signoff.core.concurrency import pace
 from signoff.core.replies import Prompt
 from signoff.models.callbacks import report_end, report_start, report_tokens
-from signoff.models.connections import Endpoint, wait_for_turn
+from signoff.models.connections import Endpoint
 from signoff.models.dialects import ChatCompletions, Dialect, Responses
 from signoff.models.draft import Draft
 from signoff.models.failures import ServerFault
@@ -61,7 +62,6 @@ class OpenAIBackend:
     ) -> AsyncGenerator[None, None]:
         if self._chat.rate_limiter:
             await self._chat.rate_limiter.aacquire()
-        await wait_for_turn()
         reader = self._dialect(draft)
         response = await self._endpoint.post(*self._request(prompt, options, stream), stream)
         async with aclosing(response):
@@ -78,7 +78,9 @@ class OpenAIBackend:
                     if not draft.finish:
                         raise ConnectionError("the stream ended before the reply did")
             else:
-                reader.read_whole(_parse(await response.aread(), 404))
+                body = await response.aread()
+                await pace()
+                reader.read_whole(_parse(body, 404))
         if echo := reader.echo():
             draft.kept = {"additional_kwargs": {ECHO: {"host": self._host, **echo}}}
         draft.end()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from signoff.core.concurrency import to_the_end
+from signoff.core.concurrency import pace, to_the_end
 from signoff.core.errors import UsageError
 from signoff.storage.ledger import Ledger
 
@@ -64,11 +64,15 @@ class Database(ABC):
         return self.submit(job, write=True).result()
 
     async def aread(self, job: Job[T]) -> T:
-        return await asyncio.wrap_future(self.submit(job, write=False))
+        result = await asyncio.wrap_future(self.submit(job, write=False))
+        await pace()
+        return result
 
     async def awrite(self, job: Job[T]) -> T:
         """A cancel waits for the write, so none can land after its lock was given up."""
-        return await to_the_end(asyncio.wrap_future(self.submit(job, write=True)))
+        result = await to_the_end(asyncio.wrap_future(self.submit(job, write=True)))
+        await pace()
+        return result
 
     async def lock(self, name: str, wait: float = 0) -> Lock | None:
         """Returns `None` if the lock is still held after `wait` seconds."""

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import orjson
+from pydantic import TypeAdapter
 
 from signoff.core.errors import AlreadyDecided, InvalidDecision, UnknownRequest
 from signoff.core.requests import Closing, Decision, Grant, Request
 from signoff.core.text import to_json
 from signoff.storage.tables import Tables, dump
 
+_MANY = TypeAdapter(list[Request])
 _NOT_OVERDUE = "state = 'open' AND (expires_at IS NULL OR expires_at > ?)"
 
 
@@ -70,7 +72,7 @@ class Requests(Tables):
             (time.time(), *([] if thread_id is None else [thread_id])),
         )
         wanted = (data for own, data in rows if not context or context.items() <= orjson.loads(own).items())
-        return [Request.model_validate_json(data) for data in itertools.islice(wanted, limit)]
+        return _MANY.validate_json(f"[{','.join(itertools.islice(wanted, limit))}]")
 
     def count_pending(self) -> int:
         return int(

@@ -39,6 +39,7 @@ class Connection(sqlite3.Connection):
         return bool(application)
 
     def set_up(self) -> Connection:
+        self.execute("PRAGMA page_size = 2048")  # a step touches a few small rows in many tables
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("BEGIN IMMEDIATE")
         with self:

@@ -28,7 +28,7 @@ class _Compressing(JsonPlusSerializer):
 
 
 class TransactionSaver(SqliteSaver):
-    serde = _Compressing()
+    serde = _Compressing(allowed_msgpack_modules=None)  # a file must not be able to name code to run
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Generator[sqlite3.Cursor, None, None]:

@@ -269,3 +269,16 @@ def test_a_new_message_does_not_void_an_approval_that_is_yet_to_be_acted_on(make
     with pytest.raises(ThreadWaiting, match="Resume it first"):
         agent.invoke("Any update?", "t")
     assert agent.resume("t").status == ("done" if risk == "low" else "waiting")
+
+
+@pytest.mark.parametrize("hidden", ["\x1b[2K", "\r", "\u202e", "\u200b", "\u3164", "\U000e0100", "\ufe0f"], ids=ascii)
+def test_a_card_spells_out_characters_that_could_hide_text(make_agent, hidden):
+    buy = tool(lambda: None, name="buy", preview=lambda call: f"a{hidden}b 咖啡 ☕️")
+    state = make_agent([call("buy")], tools=[buy]).graph.invoke(
+        {"messages": "Buy."}, {"configurable": {"thread_id": "t"}}
+    )
+    assert (
+        state["__interrupt__"][0]
+        .value["action_requests"][0]["description"]
+        .endswith(f"a{ascii(hidden)[1:-1]}b 咖啡 ☕️")
+    )

@@ -14,7 +14,7 @@ from signoff.nodes.calls.judge import judge
 from signoff.nodes.calls.paging import fit
 from signoff.storage.records import Outcome
 
-EXCERPT_CHARS = 160
+EXCERPT_CHARS = 120
 ARGUMENT_CHARS = 500
 
 
