@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import os
 import time
 import weakref
 from collections.abc import Iterator
@@ -17,8 +19,8 @@ from signoff.storage.database import Database, Job, Lock, T
 try:
     import psycopg
 
-    from signoff.storage.postgres_connection import Connection, Server
-    from signoff.storage.postgres_locks import Locks
+    from signoff.storage.postgres_connection import Connection, Server, disown_connections
+    from signoff.storage.postgres_locks import TAKE_BACK_SECONDS, Locks
 except ImportError as error:
     raise UsageError("A PostgreSQL database needs an extra: pip install 'signoff[postgres]'.") from error
 
@@ -36,10 +38,14 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         self.address, self._server = url, Server(url)
         self.location = str(self._server)
+        self._is_set_up = False
+        self.begin_afresh()
+        _in_use.add(self)
+
+    def begin_afresh(self) -> None:
         self._threads = ThreadPoolExecutor(POOL_SIZE, "signoff-postgres")
         self._idle: LifoQueue[Connection] = LifoQueue()
         self._locks = Locks(self._server)
-        self._is_set_up = False
         weakref.finalize(self, _close_all, self._idle)
 
     def submit(self, job: Job[T], *, write: bool) -> Future[T]:
@@ -47,6 +53,13 @@ class Postgres(Database):
 
     def try_lock(self, name: str) -> Future[Lock | None]:
         return self._locks.try_lock(name)
+
+    async def is_let_go(self, name: str, wait: float = 0) -> bool:
+        """A holder that only lost its connection takes its lock back, so this looks twice."""
+        if not await super().is_let_go(name, wait):
+            return False
+        await asyncio.sleep(TAKE_BACK_SECONDS)
+        return await super().is_let_go(name)
 
     def next_version(self, current: Any) -> str:
         return self._versions.get_next_version(current, None)
@@ -73,7 +86,7 @@ class Postgres(Database):
                         # A write must see the decision that it lost a race to; a read, one moment in time.
                         isolation = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
                         connection.raw.execute(f"BEGIN ISOLATION LEVEL {isolation}")
-                        result = job(connection.ledger)
+                        result = connection.ledger.run(job)
                         may_have_committed = write
                         connection.raw.commit()
                         return result
@@ -118,3 +131,16 @@ def _close_all(idle: LifoQueue[Connection]) -> None:
     with contextlib.suppress(Empty):
         while True:
             idle.get_nowait().raw.close()
+
+
+_in_use: weakref.WeakSet[Postgres] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    disown_connections()
+    for database in _in_use:
+        database.begin_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
@@ -43,6 +45,16 @@ _UNREADABLE_URL = (
     "and percent-encode any @, / or % in the password."
 )
 
+_opened: weakref.WeakSet[psycopg.Connection[Any]] = weakref.WeakSet()
+
+
+def disown_connections() -> None:
+    """For a forked process. Closing its copies would end the parent's sessions; keeping them prolongs its locks."""
+    with open(os.devnull) as nowhere:
+        for connection in _opened:
+            if not connection.closed:
+                os.dup2(nowhere.fileno(), connection.fileno(), inheritable=False)
+
 
 class Server:
     """Where a database is. Its text, which goes into messages, holds no password."""
@@ -62,6 +74,7 @@ class Server:
 
     def connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._parameters)
+        _opened.add(connection)
         connection.execute(_SESSION)
         return connection
 
@@ -88,8 +101,10 @@ class Connection:
     @cached_property
     def saver(self) -> PostgresSaver:
         from langgraph.checkpoint.postgres import PostgresSaver  # LangGraph is slow to import
+        from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-        return PostgresSaver(self.raw)
+        # A row must not be able to name code to run.
+        return PostgresSaver(self.raw, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
 
     def set_up(self) -> None:
         """Any number of workers may call this at once. It changes nothing in a database that is ready."""

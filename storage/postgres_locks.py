@@ -19,6 +19,8 @@ from signoff.storage.ledger import Ledger
 from signoff.storage.postgres_connection import Server
 
 WATCH_SECONDS = 0.25
+TAKE_BACK_SECONDS = 1
+"""Enough for a holder to notice a broken connection and open another."""
 GRACE_SECONDS = 3
 """A restart frees every lock, while tools may still be running. For this long, only their holders can take them."""
 

@@ -123,6 +123,11 @@ async def test_a_restart_of_postgresql_in_mid_run_repeats_nothing(cluster, point
     assert paid == ["rent"]
 
 
+async def test_a_run_that_waits_for_the_thread_repeats_nothing_when_the_lock_is_cut(cluster):
+    paid, _ = await survive(cluster, partial(faults.cut_lock, point="before the effect"), "pay_lookup")
+    assert paid == ["rent"]
+
+
 @pytest.mark.parametrize("with_id", [False, True])
 async def test_two_approvals_at_once_pay_once(cluster, with_id):
     fault = partial(faults.race, answers=("approve", "approve"), with_id=with_id)

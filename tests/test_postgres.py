@@ -19,6 +19,20 @@ from signoff.testing import call
 from tests.postgres_support import fresh_schema
 from tests.support import results
 
+FORKING = """
+import os, sys
+from signoff import Records
+
+records = Records(sys.argv[1])
+records.pending()
+lock = records.database.try_lock("held").result()
+if os.fork():
+    os.wait()
+    records.database.write(lock.confirm)
+else:
+    assert records.pending() == [] and not records.database.try_lock("held").result()
+"""
+
 
 def whole_story(error):
     return "".join(traceback.format_exception(error.value))
@@ -141,13 +155,15 @@ class TestOnAServer:
         assert not sent
         assert ((await agent.aresume("t")).status, sent) == ("done", [("bo", 1)])
 
-    @pytest.mark.parametrize("crash", [False, True])
-    async def test_a_tool_that_runs_through_a_restart_is_not_run_again(self, server, make_agent, sent, crash):
+    @pytest.fixture
+    async def paying(self, make_agent, sent):
+        """A run that stands inside its effect, the event that lets it go on, and another worker's agent."""
         gate = Gate()
 
         @tool(lookup=lambda _: "paid" if sent else None)
         async def pay() -> str:
-            await gate.wait()
+            if not gate.reached.is_set():
+                await gate.wait()
             sent.append("paid")
             return "paid"
 
@@ -155,14 +171,35 @@ class TestOnAServer:
         (request,) = (await first.ainvoke("Pay.", "t")).pending
         run = asyncio.ensure_future(first.aresume("t", request.approve()))
         await gate.reached.wait()
+        yield run, gate.opened, second
+        gate.opened.set()
+
+    @pytest.mark.parametrize("crash", [False, True])
+    async def test_a_tool_that_runs_through_a_restart_is_not_run_again(self, server, paying, sent, crash):
+        run, may_pay, second = paying
         server.restart(crash=crash)
         with pytest.raises(ThreadBusy):
             await asyncio.wait_for(second.aresume("t"), 30)
-        gate.opened.set()
+        may_pay.set()
         with pytest.raises(StorageError, match="lost its lock"):
             await run
         assert (await second.aresume("t")).status == "done"
         assert sent == results(second) == ["paid"]
+
+    @pytest.fixture
+    def slow_watch(self, monkeypatch):
+        monkeypatch.setattr(postgres_locks, "WATCH_SECONDS", 1.5)
+        monkeypatch.setattr(postgres, "TAKE_BACK_SECONDS", 3)
+
+    async def test_a_run_that_slips_in_after_a_cut_finds_the_tool_still_running(self, server, slow_watch, paying, sent):
+        run, may_pay, second = paying
+        self.cut_lock_connections(server)
+        (question,) = (await second.aresume("t")).pending
+        assert "still running" in question.reason
+        may_pay.set()
+        with pytest.raises(StorageError, match="lost its lock"):
+            await run
+        assert ((await second.aresume("t", question.retry())).status, sent) == ("done", ["paid"])
 
     def test_a_lock_passes_on_only_when_its_last_holders_write_has_ended(self, server, db, monkeypatch):
         monkeypatch.setattr(postgres_locks, "WATCH_SECONDS", 600)  # the holder is slow to take its lock back
@@ -201,10 +238,16 @@ class TestOnAServer:
             server.start()
         assert agent.result("t").output == "Hello."
 
-    def test_a_script_that_never_closes_exits_quietly(self, db):
-        script = (
-            "import sys; from signoff import Records; records = Records(sys.argv[1]); records.pending();"
-            "records.database.try_lock('held').result()"
-        )
-        done = subprocess.run([sys.executable, "-W", "error", "-c", script, db], capture_output=True, timeout=60)
+    def test_a_script_that_forks_and_never_closes_keeps_its_lock_and_exits_quietly(self, db):
+        command = [
+            sys.executable,
+            "-W",
+            "error::ResourceWarning",
+            "-W",
+            "ignore::DeprecationWarning",
+            "-c",
+            FORKING,
+            db,
+        ]
+        done = subprocess.run(command, capture_output=True, timeout=60)
         assert (done.returncode, done.stderr) == (0, b"")

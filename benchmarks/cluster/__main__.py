@@ -43,6 +43,8 @@ def schedule() -> Iterator[tuple[str, faults.Fault, str]]:
     for point, tool, crash in product(POINTS, TOOLS, (False, True)):
         yield f"Worker killed {point}", partial(faults.kill_worker, point=point), tool
         yield f"PostgreSQL restarted {point}", partial(faults.restart_postgres, point=point, crash=crash), tool
+    for point, tool in product(POINTS, TOOLS):
+        yield f"Lock connection cut {point}", partial(faults.cut_lock, point=point), tool
     for tool, with_id, _ in product(TOOLS, (False, True), range(4)):
         yield "Two approvals at once", partial(faults.race, answers=("approve", "approve"), with_id=with_id), tool
         yield "Approval against rejection", partial(faults.race, answers=("approve", "reject"), with_id=with_id), tool

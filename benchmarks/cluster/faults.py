@@ -41,10 +41,17 @@ async def restart_postgres(task: Task, point: str, crash: bool = False) -> None:
     """The run is still alive afterwards, with no lock, and a second run is sent after it."""
     await _approve_and_halt(task, point)
     await asyncio.to_thread(task.cluster.postgres.restart, crash=crash)
+    await _go_on_after(asyncio.create_task(_resume(task)), task)
+
+
+async def cut_lock(task: Task, point: str) -> None:
+    """Only the connection that holds the run's locks is cut, while a second run is waiting for the thread."""
+    await _approve_and_halt(task, point)
     rival = asyncio.create_task(_resume(task))
-    await asyncio.wait([rival], timeout=RIVAL_SECONDS)
-    task.trace.add("go", 1)
-    await rival
+    await asyncio.sleep(1)
+    holders = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' GROUP BY pid ORDER BY count(*) DESC LIMIT 1"
+    task.cluster.postgres.query(f"SELECT pg_terminate_backend(({holders}))")
+    await _go_on_after(rival, task)
 
 
 async def race(task: Task, answers: tuple[str, str], with_id: bool) -> None:
@@ -88,6 +95,12 @@ async def _approve_and_halt(task: Task, point: str) -> int:
     command: Any = task.answer("approve", with_id=False)
     await task.client.runs.create(task.id, "till", command=command)
     return int((await until(lambda: task.trace.read("halted"), f"a worker to come {point}"))[0])
+
+
+async def _go_on_after(rival: asyncio.Task[None], task: Task) -> None:
+    await asyncio.wait([rival], timeout=RIVAL_SECONDS)
+    task.trace.add("go", 1)
+    await rival
 
 
 async def _send(task: Task, client: Any, command: dict[str, Any]) -> None:
