@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE
 
 import json
 import os
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 from signoff.cli import main
 from tests.model_server import ModelServer
 
+OWN = ("--agent", "own.py")
 OWN_AGENT = '''
 from signoff import Agent, Budget, OutcomeUnknown, tool
 
@@ -58,6 +60,11 @@ def paid(folder="."):
     return log.read_text().splitlines() if log.exists() else []
 
 
+def printed_command(ended, verb):
+    line = next(line for line in (ended.out + ended.err).splitlines() if f"signoff {verb} " in line)
+    return shlex.split(line[line.rindex(f"signoff {verb} ") :])[1:]
+
+
 def write(path, text):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -97,3 +104,8 @@ def cli(folder, capsys):
         return Ended(main([str(each) for each in argv]), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def own(folder):
+    write("own.py", OWN_AGENT)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli_support import OWN_AGENT, configure, paid, write
+from tests.cli_support import OWN_AGENT, configure, paid, printed_command, write
 from tests.model_server import ModelServer, call
 
 pytest_plugins = ["tests.cli_support"]
@@ -84,6 +84,13 @@ def test_a_named_file_is_read_and_its_paths_are_relative_to_it(cli, model_server
     assert "is protected" in json.dumps(steps)
     assert "read_file" in Path("team/audit.jsonl").read_text()
     assert len(cli("threads", "--json", "--db", "team/team.db").json) == 1
+
+
+def test_the_printed_command_finds_a_database_that_the_usual_settings_would_miss(cli, model_server):
+    configure('db = "usual.db"')
+    model_server.replies = [call("write_file", path="a", content=""), "Done."]
+    waiting = cli("run", "Go", "--config", write("empty.toml", ""))
+    assert cli(*printed_command(waiting, "approve")).out == "Done.\n"
 
 
 def test_rules_allow_and_deny_and_unattended_denies_the_rest(cli, model_server):

@@ -1,6 +1,7 @@
 """The `signoff` command. Each subcommand's module is imported only when it runs, to keep start-up quick."""
 
 import contextlib
+import io
 import os
 import pkgutil
 import sys
@@ -13,6 +14,9 @@ FAILED, MISUSED, INTERRUPTED, READER_GONE = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, could not carry the text
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         args = build_parser().parse_args(argv)
     except SystemExit as ending:

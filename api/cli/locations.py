@@ -21,7 +21,7 @@ def secret_file() -> Path:
 def open_records(args: Namespace) -> Records:
     """The database that is named, or else the named agent's own, or else the one in the working folder."""
     db = (os.getenv("SIGNOFF_DB") or None) if args.db is None else args.db
-    if db is not None or not _is_configured(args):
+    if db is not None or not (args.config or args.agent or _has_standing_settings()):
         return Records(db)
 
     from signoff.cli.config import load_config
@@ -35,13 +35,15 @@ def open_records(args: Namespace) -> Records:
     return Records(import_agent(config).database.address)
 
 
-def _is_configured(args: Namespace) -> bool:
-    return bool(args.config or args.agent or os.getenv("SIGNOFF_AGENT") or user_config_file().exists())
-
-
 def db_flag(args: Namespace, records: Records) -> list[str]:
     """What a later command in this folder needs in order to find the same database."""
-    address = records.database.address
-    if not args.db and (os.getenv("SIGNOFF_DB") or address == os.path.abspath(DEFAULT_PATH)):
+    if not (args.db or args.config or args.agent or getattr(args, "workspace", None)):
+        return []
+    usual = os.getenv("SIGNOFF_DB") or (None if _has_standing_settings() else DEFAULT_PATH)
+    if usual and records.database.address in (usual, os.path.abspath(usual)):
         return []
     return ["--db", records.database.location]  # a URL's location has no password
+
+
+def _has_standing_settings() -> bool:
+    return bool(os.getenv("SIGNOFF_AGENT")) or user_config_file().exists()

@@ -41,7 +41,7 @@ def sealed_origin(config: Config, records: Records, thread_id: str) -> dict[str,
     kept = {key: value for key, value in config.overrides.items() if key not in NEVER_KEPT}
     origin = Origin(
         folder=os.getcwd(),
-        config_file=config.named_file and str(config.named_file),
+        config_file=str(config.named_file) if config.named_file else None,
         settings=kept | config.model_dump(include=ALWAYS_KEPT),
         base_url=config.base_url and re.sub(r"[^/]*@|[?].*", "", config.base_url),
         key_mark=_key_mark(),
