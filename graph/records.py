@@ -41,6 +41,8 @@ async def begin(session: Session, opening: Opening) -> None:
     if previous and previous.status == "waiting":
         data = dump(previous.model_copy(update={"status": "stopped", "stop_reason": "superseded"}))
         journal.defer(lambda ledger: ledger.turns.save(previous.id, previous.thread_id, data))
+    if opening.is_new and not previous:  # whatever a file from elsewhere may hold, a new thread has granted nothing
+        journal.defer(lambda ledger: ledger.requests.withdraw_all(turn.thread_id))
     if opening.superseded:
         await journal.write(lambda ledger: ledger.requests.close(opening.superseded))
     if not session.parent and (opening.superseded or not opening.is_new):

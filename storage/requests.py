@@ -113,6 +113,9 @@ class Requests(Tables):
             self._execute("DELETE FROM signoff_grants WHERE thread_id = ? AND tool = ?", (thread_id, tool)).rowcount
         )
 
+    def withdraw_all(self, thread_id: str) -> None:
+        self._execute("DELETE FROM signoff_grants WHERE thread_id = ?", (thread_id,))
+
     def _record(self, request: Request, decision: Decision) -> bool:
         row = (request.id, dump(decision))
         if not self._execute("INSERT INTO signoff_decisions VALUES (?, ?) ON CONFLICT DO NOTHING", row).rowcount:

@@ -115,6 +115,8 @@ class Sqlite(Database):
                 if not connection.is_set_up():
                     path.chmod(0o600)
                     connection.set_up()
+        for name in (self.location, f"{self.location}-wal", f"{self.location}-shm") if write else ():
+            _make_private(name)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
@@ -131,7 +133,8 @@ class Sqlite(Database):
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         if folder.parent.name == ".signoff":
-            (folder.parent / ".gitignore").write_text("*\n")
+            with contextlib.suppress(FileExistsError), open(folder.parent / ".gitignore", "x") as file:
+                file.write("*\n")
         return folder
 
     def _lock_file(self, name: str) -> BaseFileLock:
@@ -156,6 +159,13 @@ class Sqlite(Database):
         except (sqlite3.DatabaseError, OSError) as error:
             advice = _ADVICE.get("_".join(getattr(error, "sqlite_errorname", "").split("_")[:2]), "")
             raise StorageError(f"Cannot use the database {self.location}: {error}. {advice}".strip()) from error
+
+
+def _make_private(path: str) -> None:
+    """A copy or a checkout is usually readable by all. A file that a group may write was shared on purpose."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        if (mode := os.stat(path).st_mode) & 0o077 and not mode & 0o020:
+            os.chmod(path, mode & 0o700)
 
 
 _in_use: weakref.WeakSet[Sqlite] = weakref.WeakSet()

@@ -36,7 +36,17 @@ class Connection(sqlite3.Connection):
         if application != APPLICATION_ID and (application or tables):
             raise StorageError(f"{self.path} is another program's database, and was left alone. Name another file.")
         check_version(version, self.path)
+        if application:
+            self._check_schema()
         return bool(application)
+
+    def _check_schema(self) -> None:
+        """A file can come with a cloned folder, and a trigger in it could grant what nobody approved."""
+        entries = self.execute("SELECT type, sql FROM sqlite_master").fetchall()
+        found = {" ".join(str(sql).split()) for _, sql in entries}
+        tables = {" ".join(sql.split()) for sql in (*TABLES, *CHECKPOINT_TABLES) if sql.startswith("CREATE TABLE")}
+        if not tables <= found or any(kind in ("trigger", "view") for kind, _ in entries):
+            raise StorageError(f"Another program has changed the tables of {self.path}. Name another file.")
 
     def set_up(self) -> Connection:
         self.execute("PRAGMA page_size = 2048")  # a step touches a few small rows in many tables
