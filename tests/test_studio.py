@@ -12,6 +12,7 @@ import httpx
 import pytest
 from langgraph_sdk import get_client
 
+from benchmarks.cluster.cluster import until
 from benchmarks.cluster.programs import ROOT, Program, free_port
 from signoff import Records, RunError
 from signoff.server import resume_on_server
@@ -194,6 +195,29 @@ async def test_the_command_line_lists_and_approves_a_servers_request(studio, cli
     assert "All of it is dealt with." in await asyncio.to_thread(signoff, "approve", request_id)
     assert sent(studio, thread) == ["ann for None"]
     assert (await client.threads.get(thread))["status"] == "idle"
+
+
+async def test_the_inbox_shows_a_servers_request_and_resumes_it_there(studio, client, thread):
+    request_id = action(await client.runs.wait(thread, "own", input=say("ann")))["id"]
+    command = [Path(sys.executable).with_name("signoff"), "inbox", "--port", "0"]
+    with subprocess.Popen(command, cwd=studio.folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url, token = process.stdout.readline().split()[-1].split("#token=")
+            with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, trust_env=False) as inbox:
+                assert request_id in inbox.post("api/waiting", json={}).text
+                inbox.post("api/decide", json={"answers": [{"request_id": request_id, "type": "approve"}]})
+            await until(lambda: studio.records.result(thread).status == "done", "the thread to go on", 30)
+        finally:
+            process.terminate()
+    assert sent(studio, thread) == ["ann for None"]
+    assert (await client.threads.get_state(thread))["values"]["messages"][-1]["content"] == "All of it is dealt with."
+
+
+async def test_an_agent_resumes_a_servers_thread_through_that_server(studio, client, thread, make_agent):
+    await client.runs.wait(thread, "own", input=say("ann"))
+    agent = make_agent(db=studio.records.database.address)
+    assert (await agent.aresume(thread, agent.pending(thread)[0].approve())).status == "done"
+    assert sent(studio, thread) == ["ann for None"]
 
 
 async def test_a_failed_run_is_reported_and_can_be_carried_on(studio, client, thread, monkeypatch):
