@@ -204,7 +204,7 @@ async def test_the_inbox_shows_a_servers_request_and_resumes_it_there(studio, cl
         try:
             url, token = process.stdout.readline().split()[-1].split("#token=")
             with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, trust_env=False) as inbox:
-                assert request_id in inbox.post("api/waiting", json={}).text
+                assert thread in inbox.post("api/waiting", json={}).text
                 inbox.post("api/decide", json={"answers": [{"request_id": request_id, "type": "approve"}]})
             await until(lambda: studio.records.result(thread).status == "done", "the thread to go on", 30)
         finally:
