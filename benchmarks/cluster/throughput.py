@@ -1,6 +1,7 @@
 """Runs per second, and what each run costs. A task is two runs: one to the pause, and one from the approval."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections import Counter
@@ -97,6 +98,7 @@ async def _totals(cluster: Cluster) -> Counter[str]:
             "Worker CPU, ms": sum(map(_cpu_milliseconds, cluster.workers)),
             "PostgreSQL CPU, ms": _cpu_milliseconds(cluster.postgres),
             "Redis CPU, ms": _cpu_milliseconds(cluster.redis),
+            "Clients' CPU, ms": int(time.process_time() * 1000),
         }
     )
 
@@ -106,6 +108,7 @@ def _cpu_milliseconds(program: Program) -> int:
     ticks = 0
     pid = program.process.pid
     for each in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
-        fields = Path(f"/proc/{each}/stat").read_text().rpartition(")")[2].split()
-        ticks += sum(map(int, fields[11:15]))
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            fields = Path(f"/proc/{each}/stat").read_text().rpartition(")")[2].split()
+            ticks += sum(map(int, fields[11:15]))
     return ticks * 1000 // os.sysconf("SC_CLK_TCK")
