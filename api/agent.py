@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import uuid
 from collections.abc import Iterable, Sequence
@@ -34,15 +35,15 @@ from signoff.middleware.settings import AnswerCheck, Gate, Settings
 from signoff.models import Model
 from signoff.nodes.calls.paging import read_result
 from signoff.nodes.route import default_gate
-from signoff.records import Records
+from signoff.records import Decisions, Records, flattened
 from signoff.server import resume_on_server
 from signoff.storage.ledger import Ledger
+from signoff.storage.records import Turn
 from signoff.subagent import agent_tool
 from signoff.tools.tool import Tool, tool
 
 AnyModel = str | BaseChatModel | Model
 Message = str | BaseMessage | list[Any]
-Decisions = Decision | Iterable[Decision]
 
 
 class RunOptions(TypedDict, total=False):
@@ -104,6 +105,9 @@ class Agent(Records, Hooks):
         early_start: bool = True,
     ) -> None:
         super().__init__(db)
+        _check_kind(str, system_prompt=system_prompt, name=name)
+        _check_kind(Budget, budget=budget)
+        _check_kind(Iterable, tools=tools, middleware=middleware, rules=rules, checks=checks)
         ttl = request_ttl.total_seconds() if isinstance(request_ttl, timedelta) else request_ttl
         for setting, value in {"request_ttl": ttl, "context_window": context_window}.items():
             if value is not None and value <= 0:
@@ -117,7 +121,7 @@ class Agent(Records, Hooks):
             system_prompt=system_prompt,
             tools=_by_name(tools),
             middleware=check_layers(middleware),
-            budget=budget or Budget(),
+            budget=budget,
             context_window=context_window,
             rules=list(rules),
             unattended=unattended,
@@ -128,9 +132,7 @@ class Agent(Records, Hooks):
             database=self.database,
         )
         settings.check_priced(settings.budget)
-        parameters: dict[str | None, Any] = {
-            key: each.signature.parameters.get("properties", {}) for key, each in settings.tools.items()
-        }
+        parameters: dict[str | None, Any] = {key: each.signature.properties for key, each in settings.tools.items()}
         check_rules(settings.rules, {None: TaskRouting.model_fields, **parameters})
 
     @property
@@ -161,7 +163,7 @@ class Agent(Records, Hooks):
         return run_sync(self.aresume(thread_id, *decisions, **options))
 
     async def aresume(self, thread_id: str, *decisions: Decisions, **options: Unpack[RunOptions]) -> RunResult:
-        answers = _flattened(decisions)
+        answers = flattened(decisions)
         try:
             return await self._resumption(thread_id, answers, options)
         except ThreadOnServer:
@@ -171,7 +173,7 @@ class Agent(Records, Hooks):
         return await resume_on_server(self, thread_id)
 
     def stream_resume(self, thread_id: str, *decisions: Decisions, **options: Unpack[RunOptions]) -> Run:
-        return self._resumption(thread_id, _flattened(decisions), options, streaming=True)
+        return self._resumption(thread_id, flattened(decisions), options, streaming=True)
 
     astream = stream
     astream_resume = stream_resume
@@ -199,9 +201,9 @@ class Agent(Records, Hooks):
 
     def _turn(self, message: Message, thread_id: str | None, options: TurnOptions, streaming: bool = False) -> Run:
         _check_options(options, TurnOptions)
-        if thread_id is None:  # a retry must find the thread that its first attempt began
-            message_id = options.get("message_id")
-            thread_id = str(uuid.uuid5(uuid.NAMESPACE_OID, str(message_id)) if message_id else uuid.uuid4())
+        if thread_id is None:  # a retry must find the thread that its first attempt began, and no other user's
+            sender = json.dumps([options.get("message_id"), options.get("context")], default=str)
+            thread_id = str(uuid.uuid5(uuid.NAMESPACE_OID, sender) if options.get("message_id") else uuid.uuid4())
         invocation = Invocation(thread_id=thread_id, messages=read_messages(message), streaming=streaming, **options)
         return Run(self.graph, invocation)
 
@@ -211,22 +213,11 @@ class Agent(Records, Hooks):
         _check_options(options, RunOptions)
         return Run(self.graph, Invocation(thread_id=thread_id, decisions=decisions, streaming=streaming, **options))
 
-    def _report(self, ledger: Ledger, thread_id: str) -> RunResult:
-        turn = ledger.turns.current(thread_id)
+    def _report(self, ledger: Ledger, turn: Turn) -> RunResult:
         return with_output(ledger.report(turn), output_class(turn))
 
     def _decide(self, ledger: Ledger, decision: Decision) -> Request:
         return decide(ledger, self.settings, decision)
-
-
-def _flattened(given: Sequence[Decisions]) -> list[Decision]:
-    groups: list[Any] = [
-        each if isinstance(each, Iterable) and not isinstance(each, BaseModel) else [each] for each in given
-    ]
-    decisions = [decision for group in groups for decision in group]
-    if not all(isinstance(each, Decision) for each in decisions):
-        raise UsageError("A decision is made from its request, as in agent.pending(thread_id)[0].approve().")
-    return decisions
 
 
 def _by_name(sources: Iterable[Any]) -> dict[str, Tool]:
@@ -234,9 +225,17 @@ def _by_name(sources: Iterable[Any]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for each in [*tools, read_result] if tools else []:
         check_layers(each.middleware)
+        if each.signature.needs_instance:
+            raise UsageError(f"The tool {each.name} is a method. Take it from an instance of its class.")
         if named.setdefault(each.name, each) is not each:
             raise UsageError(f"Two tools are called {each.name}. Rename one with tool(existing, name=...).")
     return named
+
+
+def _check_kind(kind: type, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, kind) or (kind is Iterable and isinstance(value, str | BaseModel)):
+            raise UsageError(f"{name} must be a {'list' if kind is Iterable else kind.__name__}, not {value!r:.60}.")
 
 
 def _check_options(options: Any, known: Any) -> None:

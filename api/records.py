@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import BaseModel
+
+from signoff.core.errors import UsageError
+from signoff.core.limits import check_id
 from signoff.core.requests import Decision, Grant, Request
 from signoff.core.results import RunResult, ThreadInfo
 from signoff.storage.database import open_database
 from signoff.storage.ledger import Ledger
+from signoff.storage.records import Turn
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
+
+Decisions = Decision | Iterable[Decision]
 
 
 class Records:
@@ -25,7 +32,9 @@ class Records:
         self, thread_id: str | None = None, *, context: Mapping[str, Any] | None = None, limit: int | None = None
     ) -> list[Request]:
         """The requests that wait, oldest first: of one thread or all, whose context has the given items."""
-        return self.database.read(lambda ledger: ledger.requests.pending(thread_id, context, limit))
+        thread = None if thread_id is None else check_id(thread_id, "A thread id")
+        _check_limit(limit)
+        return self.database.read(lambda ledger: ledger.requests.pending(thread, context, limit))
 
     def request(self, request_id: str) -> Request:
         """Any request, with its `decision` if it has one."""
@@ -33,13 +42,15 @@ class Records:
 
     def result(self, thread_id: str) -> RunResult:
         """The thread's latest turn. One that is running or was killed is `stopped`, as `unfinished`."""
-        return self.database.read(lambda ledger: self._report(ledger, thread_id))
+        return self.database.read(lambda ledger: self._report(ledger, ledger.turns.current(thread_id)))
 
     def results(self, thread_id: str) -> list[RunResult]:
         """Every turn of the thread, oldest first."""
 
         def read(ledger: Ledger) -> list[RunResult]:
-            return list(map(ledger.report, ledger.turns.in_thread(ledger.turns.current(thread_id).thread_id)))
+            return [
+                self._report(ledger, each) for each in ledger.turns.in_thread(ledger.turns.current(thread_id).thread_id)
+            ]
 
         return self.database.read(read)
 
@@ -62,11 +73,13 @@ class Records:
 
     def threads(self, limit: int | None = None) -> list[ThreadInfo]:
         """Most recently run first."""
+        _check_limit(limit)
         return self.database.read(lambda ledger: ledger.turns.threads(limit))
 
-    def decide(self, *decisions: Decision) -> list[Request]:
+    def decide(self, *decisions: Decisions) -> list[Request]:
         """Records decisions, all or none, even while the thread runs. `resume(thread_id)` acts on them."""
-        return self.database.write(lambda ledger: [self._decide(ledger, each) for each in decisions])
+        answers = flattened(decisions)
+        return self.database.write(lambda ledger: [self._decide(ledger, each) for each in answers])
 
     def grants(self, thread_id: str) -> list[Grant]:
         """The tools that an approver has allowed for the rest of this thread."""
@@ -102,8 +115,23 @@ class Records:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _report(self, ledger: Ledger, thread_id: str) -> RunResult:
-        return ledger.report(ledger.turns.current(thread_id))
+    def _report(self, ledger: Ledger, turn: Turn) -> RunResult:
+        return ledger.report(turn)
 
     def _decide(self, ledger: Ledger, decision: Decision) -> Request:
         return ledger.requests.decide(decision)
+
+
+def flattened(given: Sequence[Decisions]) -> list[Decision]:
+    groups: list[Any] = [
+        each if isinstance(each, Iterable) and not isinstance(each, BaseModel) else [each] for each in given
+    ]
+    decisions = [decision for group in groups for decision in group]
+    if not all(isinstance(each, Decision) for each in decisions):
+        raise UsageError("A decision is made from its request, as in agent.pending(thread_id)[0].approve().")
+    return decisions
+
+
+def _check_limit(limit: object) -> None:
+    if limit is not None and not (isinstance(limit, int) and limit >= 0):
+        raise UsageError(f"limit is a count, or None; not {limit!r}.")

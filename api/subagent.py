@@ -1,13 +1,14 @@
 """An agent as another agent's tool."""
 
 from signoff.core.errors import Pause, ToolError
+from signoff.core.messages import sub_thread_id
 from signoff.graph.compiled import SignoffGraph
 from signoff.graph.invocation import Invocation, read_messages
 from signoff.graph.run import Run
 from signoff.middleware.budget import check_spending
 from signoff.middleware.session import current_session
 from signoff.tools.context import ToolContext
-from signoff.tools.signature import read_signature
+from signoff.tools.from_function import function_signature
 from signoff.tools.tool import Tool
 
 
@@ -24,7 +25,7 @@ def agent_tool(graph: SignoffGraph, name: str, description: str) -> Tool:
             raise ToolError("The task is empty.")
         # Named after the call, so that running the call again carries on with the same turn.
         invocation = Invocation(
-            thread_id=f"sub-{call.idempotency_key}",
+            thread_id=sub_thread_id(call.idempotency_key),
             messages=read_messages(task),
             message_id=call.idempotency_key,
             context=call.context,
@@ -40,4 +41,4 @@ def agent_tool(graph: SignoffGraph, name: str, description: str) -> Tool:
             raise ToolError(result.output)
         return result.output
 
-    return Tool(name, description, read_signature(delegate), timeout=None, delegates=True)
+    return Tool(name, description, function_signature(delegate), timeout=None, delegates=True)

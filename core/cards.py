@@ -15,12 +15,9 @@ EXPECTED = 'Answer with {"decisions": [{"type": "approve"}, ...]}: one decision 
 def make_card(requests: Sequence[Request], notice: str = "") -> dict[str, Any]:
     """`notice` says why the last answer was not taken."""
     actions = [_action(request, notice) for request in requests]
-    reviews = [
-        # A card can only approve, edit or reject, so an outcome is given by editing its `outcome` field.
-        {"action_name": action["name"], "allowed_decisions": ["edit"] if kind == "outcome" else list(ANSWERS[kind])}
-        for action in actions
-        if (kind := action["kind"])
-    ]
+    # A card can only approve, edit or reject, so an outcome is given by editing its `outcome` field.
+    allowed = {**ANSWERS, "outcome": ("edit",)}
+    reviews = [{"action_name": each["name"], "allowed_decisions": list(allowed[each["kind"]])} for each in actions]
     return {"action_requests": actions, "review_configs": reviews} | ({"notice": notice} if notice else {})
 
 

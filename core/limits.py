@@ -2,6 +2,7 @@
 
 import math
 from typing import Any
+from uuid import UUID
 
 import orjson
 
@@ -45,6 +46,7 @@ def check_json(value: Any, what: str, max_bytes: int) -> None:
 
 
 def check_id(value: object, what: str) -> str:
+    value = str(value) if isinstance(value, UUID) else value
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS or not value.isprintable():
         raise LimitExceeded(f"{what} must be printable text of 1 to {MAX_ID_CHARS} characters, not {value!r:.60}.")
     return value

@@ -34,6 +34,11 @@ def call_key(thread_id: str, reply: BaseMessage, call: ToolCall) -> str:
     return digest(thread_id, reply.id, call["id"])
 
 
+def sub_thread_id(key: str) -> str:
+    """The thread of the sub-agent that a call started."""
+    return f"sub-{key}"
+
+
 def with_own_ids(reply: AIMessage, message_id: str) -> AIMessage:
     calls: list[ToolCall] = [{**call, "id": new_id("call_")} for call in reply.tool_calls]
     content: Any = reply.content
@@ -70,11 +75,7 @@ def result_message(result: ToolResult) -> ToolMessage:
 
 
 def last_reply_index(messages: Sequence[BaseMessage]) -> int | None:
-    """Where the reply stands that nothing but tool results has followed."""
-    for index in reversed(range(len(messages))):
-        if messages[index].type != "tool":
-            return index if messages[index].type == "ai" else None
-    return None
+    return next((index for index in reversed(range(len(messages))) if messages[index].type == "ai"), None)
 
 
 def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
@@ -89,6 +90,13 @@ def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
 def turn_start(messages: Sequence[BaseMessage]) -> int:
     """Where the user's latest message stands."""
     return next((index for index in reversed(range(len(messages))) if messages[index].type == "human"), 0)
+
+
+def answered_before(messages: Sequence[BaseMessage], count: int) -> list[BaseMessage]:
+    """The last messages before this turn, up to the last reply. The server may have refused whatever came after it."""
+    earlier = messages[: turn_start(messages)]
+    end = last_reply_index(earlier)
+    return [] if end is None else list(earlier[max(end + 1 - count, 0) : end + 1])
 
 
 def turn_results(messages: Sequence[BaseMessage]) -> list[ToolResult]:

@@ -45,6 +45,11 @@ class Decision(BaseModel, frozen=True):
     def allows(self) -> bool:
         return self.type in ("approve", "edit")
 
+    @property
+    def stated_reason(self) -> str:
+        """A sentence to append to the news of a rejection."""
+        return f" Their reason: {self.message}" if self.message else ""
+
 
 class Request(BaseModel, frozen=True):
     """A question for a person: may this task start, may this tool run, or did this effect happen?"""
@@ -53,6 +58,8 @@ class Request(BaseModel, frozen=True):
     thread_id: str
     kind: Kind
     tool: str | None = None
+    agent: str | None = None
+    """The sub-agent that asks, if one does."""
     args: dict[str, Any] = {}
     """Exactly what will run. For a task, its routing."""
     reason: str = ""
@@ -72,7 +79,9 @@ class Request(BaseModel, frozen=True):
     proposal: str = ""
     """A digest of the call as the model wrote it."""
     fingerprint: str | None = None
-    """What the answer holds for: the state that the preview shows, or the attempt whose outcome is unknown."""
+    """The tool's fingerprint of what the preview shows."""
+    attempt: int | None = None
+    """For an outcome: the attempt that is asked about."""
     pinned: bool = False
     """Middleware has had its say on these arguments, and cannot change them again."""
     server_run: str | None = None
@@ -101,7 +110,7 @@ class Request(BaseModel, frozen=True):
         return self.answer("edit", by=by, args=args)
 
     def reject(self, reason: str = "", *, by: str | None = None) -> Decision:
-        return self.answer("reject", by=by, message=reason)
+        return self.answer("reject", by=by, message=reason or "")
 
     def respond(self, text: str, *, by: str | None = None) -> Decision:
         """Answers the model in the tool's place. The tool does not run."""
@@ -131,6 +140,11 @@ class Request(BaseModel, frozen=True):
         if decision.always and (self.kind, decision.type) != ("tool", "approve"):
             raise InvalidDecision("Only the approval of a tool can be given for always.")
         check_json([decision.args, decision.message, decision.by], "The decision", MAX_ARGUMENT_BYTES)
+
+
+def grant_name(tool: str, agent: str | None) -> str:
+    """Two agents' tools can share a name and nothing else."""
+    return f"{agent}.{tool}" if agent else tool
 
 
 class Grant(BaseModel, frozen=True):

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import difflib
-import json
-import operator
-import posixpath
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any, Literal, get_args
 
+from signoff.core.conditions import Condition
 from signoff.core.errors import UsageError
 
 Action = Literal["deny", "ask", "allow"]
 Predicate = Callable[[dict[str, Any]], bool]
-
-_CONDITION = re.compile(r"\s*([\w.-]+)\s*(<=|>=|==|!=|<|>|(?<=\s)under\s|(?<=\s)in\s)\s*(\S.*?)\s*", re.DOTALL)
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 @dataclass(frozen=True)
@@ -31,57 +23,6 @@ class Verdict:
     reason: str = ""
     rule: str | None = None
     """What gave the verdict."""
-
-
-class Condition:
-    """A test of one argument, written as `total < 100`, `path under drafts/`, `to == ann` or `size in ["s", "m"]`."""
-
-    def __init__(self, text: str) -> None:
-        if not (parts := _CONDITION.fullmatch(text)):
-            raise UsageError(
-                f"Cannot read the condition {text!r}. Write ARGUMENT, one of < <= > >= == != under in, VALUE."
-            )
-        self.argument, self.operator, self.written = parts[1], parts[2].strip(), parts[3]
-        self.value: Any = self.written
-        with contextlib.suppress(ValueError):
-            self.value = json.loads(re.sub(r"^'([^'\"\\]*)'$", r'"\1"', self.written))
-        if self.operator in _ORDERS and type(self.value) not in (int, float):
-            raise UsageError(f"The condition {text!r} needs one number after {self.operator}.")
-        if self.operator == "in" and not isinstance(self.value, list):
-            raise UsageError(f'The condition {text!r} needs a JSON list, such as ["a", "b"].')
-        if self.value is self.written and re.search(r"\s(and|or)\s+[\w.]+\s*([<>=!]|under\s|in\s)", self.written):
-            raise UsageError(f"Give {text!r} as separate conditions, or put its value in double quotes.")
-
-    @property
-    def parameter(self) -> str:
-        return self.argument.split(".")[0]
-
-    def holds(self, args: dict[str, Any], every: bool) -> bool:
-        """Raises where it cannot tell. It must hold for `every` item of a list or part of a folder, or for any."""
-        value: Any = args
-        for key in self.argument.split("."):
-            value = value[key]
-        if isinstance(value, list) and not (self.operator in ("==", "!=") and isinstance(self.value, list)):
-            return bool(value) and (all if every else any)(self._holds_for(item, every) for item in value)
-        return self._holds_for(value, every)
-
-    def _holds_for(self, value: Any, every: bool) -> bool:
-        if self.operator in _ORDERS:
-            number = float(value)  # a Decimal argument is text in JSON
-            if number != number:
-                raise ValueError("not a number")
-            return bool(_ORDERS[self.operator](number, self.value))
-        if self.operator == "under":
-            path, folder = (PurePosixPath(posixpath.normpath(each)) for each in (value, str(self.value)))
-            if path.is_absolute() != folder.is_absolute() or ".." in path.parts or "\\" in value:
-                raise ValueError("the path could be anywhere")
-            if every:
-                return path.is_relative_to(folder)
-            path, folder = (PurePosixPath(str(each).casefold()) for each in (path, folder))  # as some disks compare
-            return path.is_relative_to(folder) or folder.is_relative_to(path)
-        if self.operator == "in":
-            return value in self.value
-        return (value in (self.value, self.written)) == (self.operator == "==")
 
 
 @dataclass(frozen=True)
@@ -99,8 +40,8 @@ class Rule:
         object.__setattr__(self, "when", (when,) if isinstance(when, str) or callable(when) else tuple(when))
         if self.action not in get_args(Action):
             raise UsageError(f"A rule's action is allow, ask or deny, not {self.action!r}.")
-        if self.task == (self.tool is not None):
-            raise UsageError('A rule names either a tool ("*" for all) or task=True.')
+        if self.task == (self.tool is not None) or not isinstance(self.tool, str | None):
+            raise UsageError('A rule takes either a tool\'s name ("*" for all) or task=True.')
         _ = self.conditions  # so that a bad one fails where it is written
 
     @classmethod

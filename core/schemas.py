@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _at_most(count: int) -> BeforeValidator:
@@ -15,6 +15,9 @@ Sentence = Annotated[str, Field(max_length=300), _at_most(300)]
 
 class TaskRouting(BaseModel, frozen=True):
     """How to handle the user's latest message."""
+
+    # Models are asked for every field, and forgiven if they leave out one that has a default.
+    model_config = ConfigDict(json_schema_extra=lambda schema: schema.update(required=list(schema["properties"])))
 
     level: Literal["simple", "normal", "complex"]
     needs_tools: bool

@@ -21,6 +21,8 @@ class Note(TypedDict):
     text: str
     summary: NotRequired[bool]
     """The note stands in for everything up to and including that message."""
+    replaces: NotRequired[bool]
+    """The note stands in for that message's content."""
 
 
 class Halt(TypedDict):

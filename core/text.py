@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import orjson
@@ -36,6 +36,19 @@ def visible(text: str, spell: Callable[[str], str] = ascii) -> str:
 def storable(text: str) -> str:
     """Replaces lone surrogates, which UTF-8 cannot carry."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def numbered(lines: Iterable[str]) -> str:
+    return "\n".join(f"{number}. {line}" for number, line in enumerate(lines, 1))
+
+
+def problem_in(finding: object, otherwise: str) -> str | None:
+    """Reads what a user's check returned: its words, `False`, or that all is well."""
+    return None if finding in (None, True, "") else str(finding or otherwise)
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"[^/]*@|[?].*", "", url)
 
 
 def to_json(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
@@ -18,6 +19,7 @@ from signoff.core.concurrency import iterate_sync
 from signoff.core.errors import UsageError
 from signoff.core.messages import new_reply_id
 from signoff.core.state import Input, State
+from signoff.graph.chunks import values_chunk, values_in
 from signoff.graph.driver import CHECKPOINTER
 from signoff.graph.invocation import Invocation, read_messages
 from signoff.graph.run import Run
@@ -53,21 +55,14 @@ class SignoffGraph(CompiledStateGraph[State, Any, State, State]):
         run, values = Run(self, invocation), {"messages": invocation.messages or []}
         async with contextlib.aclosing(run.chunks()) as chunks:
             async for chunk in chunks:
-                values = _values_in(chunk, options) or values
+                values = values_in(chunk, options) or values
                 yield chunk
-        # What an `on_reply` layer answered in the graph's place is the last word here too.
-        if (
-            run.result.output != (run.graph_result.output if run.graph_result else None)
-            and "values" in options["stream_mode"]
-        ):
-            kept = (
-                values["messages"][:-1]
-                if run.graph_result and run.graph_result.status == "done"
-                else values["messages"]
-            )
-            yield _values_chunk(
-                {**values, "messages": [*kept, AIMessage(run.result.output, id=new_reply_id())]}, options
-            )
+        stored = run.graph_result
+        if "values" in options["stream_mode"] and (stored is None or stored.output != run.result.output):
+            # What an `on_reply` layer answered in the graph's place is the last word here too.
+            kept = values["messages"][:-1] if stored and stored.status == "done" else values["messages"]
+            answer = AIMessage(run.result.output, id=new_reply_id())
+            yield values_chunk({**values, "messages": [*kept, answer]}, options)
 
     def _invocation(self, input: Any, config: RunnableConfig, options: dict[str, Any]) -> Invocation:
         configurable = {**(self.config or {}).get("configurable", {}), **config.get("configurable", {})}
@@ -91,6 +86,7 @@ class SignoffGraph(CompiledStateGraph[State, Any, State, State]):
             thread_id=str(configurable["thread_id"]),
             supersede=True,  # chat UIs send new input past an approval card
             context=_as_json(options.pop("context", None)),
+            shows_model_calls=_has_event_stream(config),
             config=config,
             stream_options=options,
             **fields,
@@ -110,27 +106,15 @@ class SignoffGraph(CompiledStateGraph[State, Any, State, State]):
         return fields
 
 
+def _has_event_stream(config: RunnableConfig) -> bool:
+    callbacks = config.get("callbacks") or []
+    handlers = callbacks if isinstance(callbacks, list) else callbacks.handlers
+    return any(isinstance(each, _AstreamEventsCallbackHandler) for each in handlers)
+
+
 def _as_json(context: Any) -> Any:
     if isinstance(context, BaseModel):
         return context.model_dump(mode="json")
     return (
         dataclasses.asdict(context) if dataclasses.is_dataclass(context) and not isinstance(context, type) else context
     )
-
-
-def _values_in(chunk: Any, options: dict[str, Any]) -> dict[str, Any] | None:
-    """The state in a chunk of the `values` stream, in any of LangGraph's chunk shapes."""
-    if options.get("version") == "v2":
-        mode, data = chunk["type"], chunk["data"]
-    elif isinstance(options["stream_mode"], list):
-        mode, data = chunk[-2:]
-    else:
-        mode, data = options["stream_mode"], chunk[-1] if options.get("subgraphs") else chunk
-    return data if mode == "values" and isinstance(data, dict) and "messages" in data else None
-
-
-def _values_chunk(values: dict[str, Any], options: dict[str, Any]) -> Any:
-    if options.get("version") == "v2":
-        return {"type": "values", "ns": (), "data": values, "interrupts": ()}
-    parts = [*[()][: bool(options.get("subgraphs"))], *["values"][: isinstance(options["stream_mode"], list)], values]
-    return tuple(parts) if len(parts) > 1 else values

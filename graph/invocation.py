@@ -49,6 +49,8 @@ class Invocation:
     command: Command[Any] | None = None
     config: RunnableConfig = field(default_factory=RunnableConfig)
     stream_options: dict[str, Any] = field(default_factory=lambda: {"stream_mode": []})
+    shows_model_calls: bool = False
+    """The caller uses `astream_events`, which follows each model call as it happens."""
     server: dict[str, Any] | None = None
     """The server that holds the checkpoints, if one does."""
     server_run: str | None = None
@@ -61,14 +63,16 @@ class Invocation:
         return bool(self.command and (self.command.goto or self.command.update))
 
     def __post_init__(self) -> None:
-        check_id(self.thread_id, "A thread id")
+        self.thread_id = check_id(self.thread_id, "A thread id")
         if self.message_id is not None:
-            check_id(self.message_id, "A message id")
+            self.message_id = check_id(self.message_id, "A message id")
         if self.context is not None and not isinstance(self.context, dict):
             raise UsageError(f"context must be a dict of JSON values, not a {type(self.context).__name__}.")
         check_json(self.context, "The context", MAX_CONTEXT_BYTES)
         if self.output and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
             raise UsageError(f"output must be a pydantic model class, not {self.output!r}.")
+        if not isinstance(self.budget, Budget | None):
+            raise UsageError(f"budget must be a Budget, not a {type(self.budget).__name__}.")
         self.middleware = check_layers(self.middleware)
         self.config = {
             **self.config,
@@ -86,6 +90,8 @@ def read_messages(value: Any) -> list[BaseMessage]:
         check_json(message.content, "A message", MAX_MESSAGE_BYTES)
     if not messages or (messages[-1].type == "human" and not (messages[-1].text.strip() or _has_blocks(messages[-1]))):
         raise UsageError("The message is empty.")
+    if all(message.type in ("tool", "remove") for message in messages):
+        raise UsageError("A turn begins with a message from the user.")
     return [message.model_copy(update={"id": message.id or new_id()}) for message in messages]
 
 

@@ -39,6 +39,9 @@ class Opening:
 
 def open_turn(ledger: Ledger, settings: Settings, invocation: Invocation, saved: CheckpointTuple | None) -> Opening:
     opening = _find_turn(ledger, invocation, saved)
+    if opening.turn.agent not in (None, settings.name) and not opening.is_over:
+        raise UsageError(f"This turn belongs to the agent named {opening.turn.agent!r}, not to {settings.name!r}.")
+    opening.turn.agent = opening.turn.agent or settings.name
     budget = opening.turn.budget or settings.budget
     settings.check_priced(budget)
     opening.saved, opening.past = saved, Past.of(ledger, opening.turn, whole_thread=budget.limits_thread)
@@ -57,10 +60,12 @@ def _find_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | 
         return _continuing(ledger, invocation, progress)
 
     turn_id = f"turn-{digest(thread_id, message_id)}" if message_id else new_id("turn-")
-    sent = digest([message.content for message in invocation.messages or ()]) if message_id else None
+    sent = (
+        digest([each.content for each in invocation.messages or ()], invocation.context or {}) if message_id else None
+    )
     earlier = ledger.turns.get(turn_id) if message_id else None
     if earlier and earlier.sent not in (None, sent):
-        raise UsageError(f"The message id {message_id!r} was already used for another message.")
+        raise UsageError(f"The message id {message_id!r} was already used for another message or context.")
     if progress.get("id") == turn_id:
         return _continuing(ledger, invocation, progress)
     if earlier and not (current and current.id == turn_id):  # else its run died before the first checkpoint
@@ -91,17 +96,26 @@ def _refuse_if_waiting(ledger: Ledger, turn: Turn, undecided: list[Request]) -> 
             f"Thread {turn.thread_id!r} waits for a decision on {', '.join(waiting)}. "
             "Answer first, or pass supersede=True to close it as not run."
         )
-    if turn.status != "waiting" and turn.stop_reason not in ("unfinished", "error"):
-        return
-    latest = {each.key: each for each in ledger.requests.in_thread(turn.thread_id, last=MAX_CALLS_PER_REPLY)}
-    for request in latest.values():
-        if request.created_at >= turn.started_at and request.approved_args is not None:
-            is_task = request.kind == "task"
-            if (request.id in turn.progress.get("waiting", ())) if is_task else not ledger.effects.get(request.key):
-                raise ThreadWaiting(
-                    f"Thread {turn.thread_id!r} has yet to act on the approval of {request.id}. "
-                    "Resume it first, or pass supersede=True to drop it."
-                )
+    # A cancel or a budget stop that came after an approval was the caller's own choice.
+    was_broken_off = turn.status == "waiting" or turn.stop_reason in ("unfinished", "error")
+    decided = ledger.requests.unannounced(turn.thread_id)
+    if was_broken_off:
+        decided = ledger.requests.in_thread(turn.thread_id, last=MAX_CALLS_PER_REPLY)
+    for request in {each.key: each for each in decided if each.created_at >= turn.started_at}.values():
+        if _is_yet_to_run(ledger, turn, request):
+            raise ThreadWaiting(
+                f"Thread {turn.thread_id!r} has yet to act on the answer to {request.id}. "
+                "Resume it first, or pass supersede=True to drop it."
+            )
+
+
+def _is_yet_to_run(ledger: Ledger, turn: Turn, request: Request) -> bool:
+    if request.decision is None or not (request.decision.allows or request.decision.type == "retry"):
+        return False
+    if request.kind == "task":
+        return request.turn_id == turn.id and not turn.progress.get("approved")
+    effect = ledger.effects.get(request.key)
+    return effect is None or (effect.outcome is None and effect.attempts == request.attempt)
 
 
 def _continuing(ledger: Ledger, invocation: Invocation, progress: dict[str, Any]) -> Opening:

@@ -48,6 +48,8 @@ async def _run_node(node: Node, step: StepContext) -> GraphInterrupt | None:
         try:
             with session.brake.applies():
                 session.brake.check()
+                if not step.messages:
+                    raise Stop("no_messages", "The thread has no messages left. Send a new one.", final=True)
                 await (StepLayers(step, innermost).run() if session.onion.has("on_step") else innermost())
         except Stop as stop:
             step.turn["stop"] = {"reason": stop.reason, "node": None if stop.final else step.stage}

@@ -60,6 +60,7 @@ class Rounds(Middleware):
     def __init__(self) -> None:
         self._read = 0
         self._seen: set[str] = set()
+        self._in_this_reply: set[str] = set()
         self._streaks: dict[str, tuple[str, int]] = {}
         self._repeated: dict[str, tuple[Step, int]] = {}
 
@@ -76,6 +77,7 @@ class Rounds(Middleware):
                 ctx.note(f"{finding}. Do not repeat it: use that result, try another way, or tell the user.")
         reply = await call_next(ctx)
         self._repeated.clear()
+        self._in_this_reply.clear()
         return reply
 
     def _count(self, steps: list[Step]) -> None:
@@ -84,7 +86,9 @@ class Rounds(Middleware):
                 continue
             if step.kind == "model" and step.name == "answer" and step.status == "ok":
                 self._repeated.clear()
-            elif step.digest:
+                self._in_this_reply.clear()
+            elif step.digest and step.digest not in self._in_this_reply:  # three lattes at one go are no circle
+                self._in_this_reply.add(step.digest)
                 call, _, result = step.digest.partition(":")
                 if step.effect and step.status == "ok" and call not in self._seen:
                     self._streaks.clear()  # something new was done, so it is fair to look again

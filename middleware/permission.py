@@ -7,6 +7,7 @@ from typing import Any
 from signoff.core.concurrency import call_off_loop
 from signoff.core.errors import ToolError, UsageError
 from signoff.core.limits import MAX_ARGUMENT_BYTES, check_json
+from signoff.core.requests import grant_name
 from signoff.core.rules import Verdict, apply_rules
 from signoff.middleware.base import Middleware, Next
 from signoff.middleware.contexts import CallContext
@@ -59,7 +60,7 @@ def rule_verdict(ctx: CallContext) -> Verdict | None:
         for rule in session.settings.rules
         if session is ctx.session or rule.action != "allow"
     ]
-    return apply_rules(rules, ctx.tool.name, ctx.args, ctx.tool.signature.parameters.get("properties", {}))
+    return apply_rules(rules, ctx.tool.name, ctx.args, ctx.tool.signature.properties)
 
 
 async def standing_verdict(ctx: CallContext) -> Verdict | None:
@@ -72,8 +73,8 @@ async def standing_verdict(ctx: CallContext) -> Verdict | None:
     if ruled or not tool.is_effect:
         return ruled or Verdict("allow")
     grants = await ctx.session.journal.database.aread(lambda ledger: ledger.requests.grants(ctx.thread_id))
-    if grant := next((grant for grant in grants if grant.tool == tool.name), None):
-        return Verdict("allow", rule=f"always {tool.name}" + (f", granted by {grant.by}" if grant.by else ""))
+    if grant := next((grant for grant in grants if grant.tool == grant_name(tool.name, ctx.session.sub_agent)), None):
+        return Verdict("allow", rule=f"always {grant.tool}" + (f", granted by {grant.by}" if grant.by else ""))
     return None
 
 

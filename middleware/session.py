@@ -40,6 +40,8 @@ class Session:
     streaming: bool = False
     feeds_graph_stream: bool = False
     """The caller asked for LangGraph's `messages` stream."""
+    can_hold_reply: bool = True
+    """A reply that is asked for before the gate opens can be kept from the caller."""
     on_server: bool = False
     """The checkpoints are a server's, not Signoff's."""
     server_run: str | None = None
@@ -52,7 +54,7 @@ class Session:
     background: list[asyncio.Task[Any]] = field(default_factory=list)
     """Work that outlives its node. It is ended before the run ends."""
     memo: dict[Any, Any] = field(default_factory=dict)
-    """Values that are dear to work out at every step."""
+    """For whoever needs to remember something for the length of this run, under a key of their own."""
 
     def __post_init__(self) -> None:
         self._rounds_before = self.turn.rounds
@@ -75,6 +77,11 @@ class Session:
         yield self
         if self.parent:
             yield from self.parent.lineage()
+
+    @property
+    def sub_agent(self) -> str | None:
+        """For a sub-agent: its name, after those of any sub-agents above it."""
+        return ".".join(reversed([each.settings.name for each in self.lineage() if each.parent])) or None
 
     @property
     def unattended(self) -> bool:
@@ -105,6 +112,7 @@ class Session:
         request = Request(
             thread_id=self.journal.root_id,
             turn_id=self.turn.id,
+            agent=self.sub_agent,
             task=self.turn.task,
             context=self.turn.context,
             server_run=root.server_run,

@@ -78,5 +78,5 @@ class Settings:
             if not model.has_price():
                 raise UsageError(
                     f"A cost limit needs a price, and none is known for {model.name} or one of its fallbacks. "
-                    "Pass Model(name, price=Price(input=..., output=...)), or limit tokens instead."
+                    "Give one with Model(name, price=Price(...)) or `price` in signoff.toml, or limit tokens instead."
                 )

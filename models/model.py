@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Generic, Literal, TypeVar
 
 from langchain_core.language_models import BaseChatModel
@@ -107,9 +108,11 @@ class Model:
         """Gets one reply, streamed into `sink` if there is one. Raises `ModelError` when all else has failed."""
         prompt = with_one_system_message(prompt)
         errors: list[ModelError] = []
+        lost: list[Usage] = []
         for model in self._chain():
             try:
-                return await model._ask_with_retries(prompt, sink)
+                reply = await model._ask_with_retries(prompt, sink, lost)
+                return replace(reply, usage=Usage.total([*lost, reply.usage])) if lost else reply
             except ModelError as error:
                 # The caller mends these by changing the request.
                 if error.kind in ("bad_request", "overflow") or not self.fallbacks:
@@ -134,9 +137,12 @@ class Model:
     def _chain(self) -> list[Model]:
         return [self, *(model for fallback in self.fallbacks for model in fallback._chain())]
 
-    async def _ask_with_retries(self, prompt: Prompt, sink: Sink | None) -> Reply:
+    async def _ask_with_retries(self, prompt: Prompt, sink: Sink | None, lost: list[Usage]) -> Reply:
+        """An attempt that broke off in mid-reply is billed by the server, so its estimate is added to `lost`."""
         retries = 0
-        while isinstance(outcome := await self._attempt(prompt, sink), Exception):
+        while isinstance(outcome := await self._attempt(prompt, sink, draft := Draft()), Exception):
+            if draft.written:
+                lost.append(await self.estimate(prompt, draft.written))
             failure = Failure.of(outcome)
             if failure.window:
                 self.learn_window(failure.window)
@@ -148,12 +154,12 @@ class Model:
             retries += 1
         return await self._reply(prompt, outcome)
 
-    async def _attempt(self, prompt: Prompt, sink: Sink | None) -> Draft | Exception:
+    async def _attempt(self, prompt: Prompt, sink: Sink | None, draft: Draft) -> Draft | Exception:
         """Returns the model's failure, and raises only the sink's."""
         backend = await self._backend.get()
         if not self._tariff:
             self._listing.start()  # loads while the model thinks
-        draft, shown = Draft(), False
+        shown = False
         async with aclosing(backend.generate(prompt, draft, sink is not None)) as progress:
             while (more := await self._advance(progress)) is True:
                 deltas, draft.deltas = draft.deltas, []

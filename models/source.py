@@ -11,7 +11,7 @@ from pydantic import SecretStr, ValidationError
 
 from signoff.core.errors import ModelError, UsageError
 from signoff.core.replies import Prompt
-from signoff.core.text import explain
+from signoff.core.text import explain, without_credentials
 from signoff.models.draft import Draft
 from signoff.models.langchain_backend import LangChainBackend
 
@@ -55,7 +55,7 @@ class Source:
     def __str__(self) -> str:
         if self.url is None:
             return f"The model {self.name!r}"
-        return f"The model {self.name!r} at {re.sub(r'[^/]*@|[?].*', '', self.url).rstrip('/')}"
+        return f"The model {self.name!r} at {without_credentials(self.url).rstrip('/')}"
 
     @property
     def secrets(self) -> list[str]:
@@ -67,8 +67,10 @@ class Source:
         from langchain_openai import ChatOpenAI
 
         url = self.url or OPENAI_URL
-        if not re.match(r"https?://[^/]", url):
-            raise ModelError(f"{self} needs a URL that starts with http:// or https://.", "connection")
+        if not re.match(r"https?://([^/]*@)?(\[[^/]+\]|[^/:]+)(:([0-5]?\d{1,4}|6[0-5]\d{3}))?(/|\?|$)", url):
+            raise ModelError(
+                f"{self} needs a URL that starts with http:// or https://, a host and any port.", "connection"
+            )
         settings = {"use_responses_api": is_openai(url), **self._settings, "api_key": self._key(url)}
         try:
             return ChatOpenAI(model=self.name, base_url=url, **settings)

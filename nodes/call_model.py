@@ -1,5 +1,6 @@
 """Asks the model for its next move: an answer, or tool calls."""
 
+from signoff.core.text import numbered
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.thinking.draft import Draft
 
@@ -14,7 +15,7 @@ async def call_model(step: StepContext) -> None:
         if step.messages[-1].response_metadata.get("interrupted"):
             step.note(CUT_SHORT)
         if (plan := step.turn.get("plan")) and not step.turn.get("plan_told"):
-            step.note(PLAN.format(steps="\n".join(f"{number}. {each}" for number, each in enumerate(plan, 1))))
+            step.note(PLAN.format(steps=numbered(plan)))
             step.turn["plan_told"] = True
     await draft.finish(step)
     session.turn.rounds += 1

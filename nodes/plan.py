@@ -3,7 +3,7 @@
 import contextlib
 
 from signoff.core.errors import UnreadableReply
-from signoff.core.messages import turn_start
+from signoff.core.messages import answered_before, turn_start
 from signoff.core.schemas import Plan
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.thinking.ask import consult
@@ -21,7 +21,7 @@ async def plan(step: StepContext) -> None:
         return
     steps = routing["steps"]
     if routing["level"] == "complex":
-        recent = step.messages[max(turn_start(step.messages) - RECENT_MESSAGES, 0) :]
+        recent = [*answered_before(step.messages, RECENT_MESSAGES), *step.messages[turn_start(step.messages) :]]
         tools = "\n".join(f"- {tool.name}: {tool.description:.120}" for tool in step.settings.tools.values())
         with contextlib.suppress(UnreadableReply):  # the routing's steps will do
             made: Plan = await consult(

@@ -8,6 +8,7 @@ from signoff.core.concurrency import call_off_loop
 from signoff.core.errors import ModelError, Stop, UnreadableReply
 from signoff.core.messages import marked, turn_results, turn_start
 from signoff.core.schemas import Check
+from signoff.core.text import problem_in
 from signoff.middleware.contexts import StepContext
 from signoff.middleware.settings import Answer
 from signoff.nodes.thinking.ask import consult
@@ -44,8 +45,9 @@ async def _check_in_code(step: StepContext) -> Check | None:
     task = str(step.messages[turn_start(step.messages)].text)
     answer = Answer(str(step.messages[-1].text), task, turn_results(step.messages), step.context)
     for check in step.settings.checks:
-        if (problem := await call_off_loop(check, answer)) not in (None, True, ""):
-            return Check(ok=False, problem=str(problem or f"It did not pass {getattr(check, '__name__', 'a check')}."))
+        failed = f"It did not pass {getattr(check, '__name__', 'a check')}."
+        if problem := problem_in(await call_off_loop(check, answer), failed):
+            return Check(ok=False, problem=problem)
     return Check(ok=True)
 
 

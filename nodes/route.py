@@ -1,15 +1,15 @@
 """Judges the task, and holds it at the gate if it is risky. Letting a task through allows none of its tools."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from signoff.core.errors import Stop, UnreadableReply, UsageError
-from signoff.core.messages import new_reply_id, turn_start
+from signoff.core.messages import answered_before, new_reply_id, turn_start
 from signoff.core.requests import Request
 from signoff.core.rules import Verdict, apply_rules
 from signoff.core.schemas import TaskRouting
-from signoff.core.text import digest
+from signoff.core.text import digest, numbered
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.calls.loose_ends import close_open_calls
 from signoff.nodes.thinking.ask import consult
@@ -54,19 +54,20 @@ async def route(step: StepContext) -> None:
     if verdict.action == "deny":
         _turn_down(step, "refused", f"This task was refused, so nothing was done. {verdict.reason}")
     if verdict.action == "ask":
-        preview = "\n".join(f"{number}. {each}" for number, each in enumerate(routing.steps, 1))
-        fields: dict[str, Any] = {
-            "args": routing.model_dump(),
-            "reason": verdict.reason,
-            "preview": preview,
-            "rule": verdict.rule,
-        }
-        _follow(step, await session.raise_request(kind="task", key=key, **fields))
+        request = await session.raise_request(
+            kind="task",
+            key=key,
+            args=routing.model_dump(),
+            reason=verdict.reason,
+            preview=numbered(routing.steps),
+            rule=verdict.rule,
+        )
+        _follow(step, request)
 
 
 def _start_early(step: StepContext) -> Draft | None:
     """Asks for the first reply beside the routing, unless an `on_step` layer would be passed over by that."""
-    if not step.settings.early_start or step.session.onion.has("on_step"):
+    if not (step.settings.early_start and step.session.can_hold_reply) or step.session.onion.has("on_step"):
         return None
     draft = Draft(step)
     draft.start_early()
@@ -74,8 +75,7 @@ def _start_early(step: StepContext) -> Draft | None:
 
 
 async def _routing(step: StepContext) -> TaskRouting:
-    start = turn_start(step.messages)
-    earlier, latest = step.messages[max(start - RECENT_MESSAGES, 0) : start], step.messages[start:]
+    earlier, latest = answered_before(step.messages, RECENT_MESSAGES), step.messages[turn_start(step.messages) :]
 
     def material(tokens: int) -> str:
         spoken = [message for message in earlier if message.type != "tool"][-4:]
@@ -94,13 +94,16 @@ async def _routing(step: StepContext) -> TaskRouting:
         )
     except UnreadableReply:
         return UNREADABLE
-    follows = _asked_back(earlier) if routing.follow_up is None else routing.follow_up
+    follows = _answers_a_question(step, earlier) if routing.follow_up is None else routing.follow_up
     return routing.model_copy(update={"follow_up": follows and step.turn.get("after_approved", False)})
 
 
-def _asked_back(earlier: list[BaseMessage]) -> bool:
-    """For a model that does not say: a message follows up if it answers the assistant's question."""
-    return bool(earlier) and earlier[-1].type == "ai" and earlier[-1].text.rstrip().endswith(("?", "？"))
+def _answers_a_question(step: StepContext, earlier: list[BaseMessage]) -> bool:
+    """For a model that does not say: the last turn acted on nothing yet, and ended by asking the user."""
+    last_turn = earlier[turn_start(earlier) :]
+    called = (step.settings.tools.get(str(message.name)) for message in last_turn if message.type == "tool")
+    has_acted = any(tool and not tool.read_only for tool in called)
+    return bool(earlier) and not has_acted and earlier[-1].text.rstrip().endswith(("?", "？"))
 
 
 def _verdict(step: StepContext, routing: TaskRouting) -> Verdict:
@@ -125,14 +128,9 @@ def _follow(step: StepContext, request: Request) -> None:
     elif decision.allows:
         step.turn["approved"] = True
     elif decision.type == "reject":
-        reason = f" Their reason: {decision.message}" if decision.message else ""
-        _turn_down(step, "rejected", f"The approver rejected this task, so nothing was done.{reason}")
+        _turn_down(step, "rejected", f"The approver rejected this task, so nothing was done.{decision.stated_reason}")
     else:
-        _turn_down(
-            step,
-            decision.type,
-            f"The request to approve this task was not answered ({decision.type}), so nothing was done.",
-        )
+        _turn_down(step, decision.type, f"Nobody answered for this task ({decision.type}), so nothing was done.")
 
 
 def _turn_down(step: StepContext, reason: str, text: str) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
+import contextlib
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,9 +16,11 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 
+from signoff.core.errors import UnknownThread
 from signoff.storage.database import Database, Job
 from signoff.storage.journal import Journal
 from signoff.storage.ledger import Ledger
+from signoff.storage.upkeep import delete_thread
 
 
 class Checkpoints(BaseCheckpointSaver[Any]):
@@ -63,6 +67,14 @@ class Checkpoints(BaseCheckpointSaver[Any]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         await self.database.awrite(_call("put_writes", config, writes, task_id, task_path))
+
+    def delete_thread(self, thread_id: str) -> None:
+        """With its ledger, or the thread's requests would wait for ever."""
+        with contextlib.suppress(UnknownThread):
+            delete_thread(self.database, str(thread_id))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
 
 
 class RunCheckpoints(Checkpoints):

@@ -53,6 +53,9 @@ class Database(ABC):
     def reclaim_space(self) -> None:
         """Gives back to the disk what deleted rows took."""
 
+    def forget_deleted(self) -> None:  # noqa: B027
+        """Removes any copies of deleted rows, where the database lets its users do that."""
+
     @abstractmethod
     def close(self) -> None:
         """Closes the connections. They open again when they are needed."""

@@ -24,6 +24,8 @@ class Turn(BaseModel):
 
     id: str
     thread_id: str
+    agent: str | None = None
+    """The name of the agent that began it."""
     started_at: datetime = Field(default_factory=now)
     task: str = ""
     sent: str | None = None
@@ -88,6 +90,8 @@ class Effect(BaseModel, frozen=True):
     """The request or rule that allowed it."""
     attempts: int = 1
     at: datetime = Field(default_factory=now)
+    cut_short: bool = False
+    """Its coroutine was cancelled, which does not stop a thread or a request that it had started."""
     outcome: Outcome | None = None
     told: Outcome | Literal[True] | None = None
     """What the model was told, after middleware; `True` if that is the outcome itself."""

@@ -9,7 +9,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from signoff.core.errors import AlreadyDecided, InvalidDecision, UnknownRequest
-from signoff.core.requests import Closing, Decision, Grant, Request
+from signoff.core.requests import Closing, Decision, Grant, Request, grant_name
 from signoff.core.text import to_json
 from signoff.storage.tables import Tables, dump
 
@@ -35,7 +35,7 @@ class Requests(Tables):
         )
 
     def get(self, request_id: str) -> Request:
-        found = self._select("id = ?", request_id) if request_id.isprintable() else []
+        found = self._select("id = ?", request_id) if isinstance(request_id, str) and request_id.isprintable() else []
         if not found:
             raise UnknownRequest(request_id)
         return found[0]
@@ -88,7 +88,12 @@ class Requests(Tables):
         if request.is_overdue or not self._record(request, decision):
             raise AlreadyDecided(_too_late(self.get(request.id)))
         if decision.always:
-            grant = Grant(thread_id=request.thread_id, tool=str(request.tool), by=decision.by, at=decision.at)
+            grant = Grant(
+                thread_id=request.thread_id,
+                tool=grant_name(str(request.tool), request.agent),
+                by=decision.by,
+                at=decision.at,
+            )
             row = (grant.thread_id, grant.tool, dump(grant))
             self._execute("INSERT INTO signoff_grants VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
         return request.model_copy(update={"decision": decision})

@@ -61,18 +61,21 @@ class Sqlite(Database):
         return int(current or 0) + 1
 
     def reclaim_space(self) -> None:
-        def vacuum() -> None:
-            with self._clear_errors():
-                connection = self._connections.get(True) or self._connect(write=True)
-                connection.execute("VACUUM")
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._writer.submit(self._maintain, "VACUUM").result()
+        self.forget_deleted()
 
-        self._writer.submit(vacuum).result()
+    def forget_deleted(self) -> None:
+        self._writer.submit(self._maintain, "PRAGMA wal_checkpoint(TRUNCATE)").result()
 
     def close(self) -> None:
         for write, thread in ((False, self._reader), (True, self._writer)):
             if write in self._connections:
                 thread.submit(self._disconnect, write).result()
+
+    def _maintain(self, statement: str) -> None:
+        if os.path.exists(self.location):
+            with self._clear_errors():
+                (self._connections.get(True) or self._connect(write=True)).execute(statement)
 
     def _write_queued(self) -> None:
         """Commits all that has queued up at once: many runs then share one wait for the disk."""
@@ -190,4 +193,9 @@ class _FileLock:
         pass
 
     def release(self) -> Future[None]:
-        return self._thread.submit(self._file.release)
+        return self._thread.submit(self._remove)
+
+    def _remove(self) -> None:
+        with contextlib.suppress(OSError):  # whoever has opened it meanwhile sees that it is gone, and starts afresh
+            os.unlink(self._file.lock_file)
+        self._file.release()

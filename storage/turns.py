@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import orjson
 
 from signoff.core.errors import UnknownThread
+from signoff.core.limits import check_id
 from signoff.core.results import Step, ThreadInfo
 from signoff.core.text import to_json
 from signoff.core.usage import Usage
@@ -23,7 +24,7 @@ class Turns(Tables):
         return self._one(Turn, f"SELECT data {_CURRENT} WHERE h.id = ?", thread_id)
 
     def current(self, thread_id: str) -> Turn:
-        turn = self.find_current(thread_id) if thread_id.isprintable() else None
+        turn = self.find_current(check_id(thread_id, "A thread id"))
         if turn is None:
             raise UnknownThread(thread_id)
         return turn

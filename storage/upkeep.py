@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from signoff.core.errors import ThreadBusy
+from signoff.core.errors import ThreadBusy, UnknownThread
 from signoff.core.state import append_notes, merge_messages
 from signoff.storage.database import Database, thread_lock
 from signoff.storage.ledger import Ledger
@@ -17,21 +16,26 @@ DELTA_CHANNELS = {"messages": merge_messages, "notes": append_notes}
 
 
 def prune(database: Database, thread_id: str | None) -> int:
-    dropped, skipped = 0, [] if thread_id else [ThreadBusy]
-    for root_id in (
-        [thread_id] if thread_id else [each.id for each in database.read(lambda ledger: ledger.turns.threads())]
-    ):
-        with contextlib.suppress(*skipped), _locked(database, root_id):
-            dropped += database.write(partial(_prune_family, root_id=root_id))
-    if dropped:
-        database.reclaim_space()
+    if thread_id is not None:
+        dropped = _prune_thread(database, thread_id)
+    else:
+        dropped = 0
+        for thread in database.read(lambda ledger: ledger.turns.threads()):
+            with contextlib.suppress(ThreadBusy, UnknownThread):
+                dropped += _prune_thread(database, thread.id)
+    database.reclaim_space()
     return dropped
+
+
+def _prune_thread(database: Database, thread_id: str) -> int:
+    with _locked(database, thread_id):
+        return database.write(lambda ledger: sum(_keep_latest(ledger, each) for each in _family(ledger, thread_id)))
 
 
 def delete_thread(database: Database, thread_id: str) -> None:
     with _locked(database, thread_id):
-        database.write(partial(_delete_family, root_id=thread_id))
-    database.reclaim_space()
+        database.write(lambda ledger: _delete_family(ledger, thread_id))
+    database.forget_deleted()
 
 
 @contextlib.contextmanager
@@ -50,10 +54,6 @@ def _family(ledger: Ledger, root_id: str) -> list[str]:
     return [
         each for (each,) in ledger.transaction.execute("SELECT id FROM signoff_threads WHERE root_id = ?", (root_id,))
     ]
-
-
-def _prune_family(ledger: Ledger, root_id: str) -> int:
-    return sum(_keep_latest(ledger, thread_id) for thread_id in _family(ledger, root_id))
 
 
 def _keep_latest(ledger: Ledger, thread_id: str) -> int:

@@ -8,7 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command
 
-from signoff import Budget, ModelError, Rule, RunResult, UsageError, tool
+from signoff import Budget, ModelError, Rule, RunError, RunResult, UsageError, tool
 from signoff.middleware import Middleware, Reply, Stop, ToolResult, Verdict
 from signoff.testing import ScriptedModel, call, routing
 from tests.support import assert_valid, config, prompts, results
@@ -306,7 +306,7 @@ def test_state_that_is_not_json_is_named(make_agent):
         ctx.store["at"] = object()
         return await call_next(ctx)
 
-    with pytest.raises(UsageError, match=r"ctx\.store must be plain JSON"):
+    with pytest.raises(RunError, match=r"ctx\.store must be plain JSON"):
         make_agent(["Hi."], middleware=[layer(on_model_call=keep)]).invoke("Hi.")
 
 

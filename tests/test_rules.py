@@ -94,7 +94,7 @@ def test_rules_can_settle_the_task_gate(make_agent, rule, risk, ending):
         (lambda: deny("send", "to == a and amount > 5"), "separate conditions"),
         (lambda: deny("send", "amout > 5"), "none of: amount, to"),
         (lambda: deny("sends"), "Did you mean send"),
-        (lambda: allow(), "either a tool"),
+        (lambda: allow(), "either a tool's name"),
     ],
 )
 def test_a_rule_that_could_never_match_is_refused(make_agent, make, words):

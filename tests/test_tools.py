@@ -79,7 +79,7 @@ def test_langchain_tools_need_a_sign_off_unless_wrapped_as_read_only(make_agent)
     replies = [[call("double", n=2), call("echo", n="x")], call("echo", n=1), "Done."]
     agent = make_agent(replies, tools=[tool(double, read_only=True), by_schema])
     agent.resume("t", agent.invoke("Go.", "t").pending[0].approve())
-    assert results(agent) == ["4", "Not run. Invalid arguments. n: 'x' is not of type 'integer'", '{"n":1}']
+    assert results(agent) == ["4", "Not run. Invalid arguments. n: 'x' is not of type 'integer'", '{"n": 1}']
 
 
 @pytest.mark.parametrize(
@@ -278,7 +278,7 @@ def test_a_new_message_after_an_unknown_outcome_is_told_the_truth(make_agent, se
     assert "unknown" in results(agent)[0] and "may already have been performed" in request.reason
 
 
-@pytest.mark.parametrize(("found", "words"), [("receipt 9", "receipt 9"), (None, "had no effect")])
+@pytest.mark.parametrize(("found", "words"), [("receipt 9", "receipt 9"), (None, "is unknown")])
 def test_a_new_message_after_a_cancel_looks_the_edited_effect_up_and_runs_nothing(make_agent, sent, found, words):
     @tool(lookup=lambda call: found)
     async def pay(to: str) -> None:

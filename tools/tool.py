@@ -5,12 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypedDict, Unpack, overload
+
+from langchain_core.tools import BaseTool
 
 from signoff.core.errors import UsageError
 from signoff.tools.context import ToolContext
-from signoff.tools.signature import Signature, read_signature
+from signoff.tools.from_function import function_signature
+from signoff.tools.from_langchain import langchain_signature
+from signoff.tools.signature import Signature
 
 Callback = Callable[[ToolContext], Any]
 
@@ -48,6 +52,17 @@ class Tool:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise UsageError(f"Models cannot call {self.name!r}: give it a name= of letters, digits, _ and -.")
+        if not (isinstance(self.read_only, bool) and isinstance(self.idempotent, bool)):
+            raise UsageError(f"read_only and idempotent of the tool {self.name} must be True or False.")
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise UsageError(f"The timeout of the tool {self.name} is a number of seconds above zero, or None.")
+
+    def __get__(self, instance: object, owner: object = None) -> Tool:
+        """A method that was decorated in its class becomes a tool of the instance."""
+        if instance is None or not self.signature.needs_instance:
+            return self
+        bound = partial(self.signature.function, instance)
+        return replace(self, signature=replace(self.signature, function=bound, needs_instance=False))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the plain function, with no sign-off, as its author's unit tests would."""
@@ -90,6 +105,6 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Tool | Call
         return lambda function: tool(function, **options)
     if isinstance(function, Tool):
         return replace(function, **options) if options else function
-    signature = read_signature(function)
+    signature = langchain_signature(function) if isinstance(function, BaseTool) else function_signature(function)
     settings: dict[str, Any] = {"name": signature.name, "description": signature.description, **options}
     return Tool(signature=signature, **settings)

@@ -11,8 +11,9 @@ from signoff.core.spans import Span
 from signoff.core.text import digest
 from signoff.middleware.contexts import CallContext
 from signoff.middleware.permission import ask_a_person, final_args, standing_verdict
-from signoff.nodes.calls.attempt import attempt_effect, attempt_read, error_text
+from signoff.nodes.calls.attempt import attempt_effect, attempt_read
 from signoff.nodes.calls.call import Call, Clearance
+from signoff.nodes.calls.failures import error_text
 from signoff.nodes.calls.judge import Standing, ask, current_fingerprint, follow
 
 
@@ -92,10 +93,8 @@ class Act:
                     verdict = Verdict("ask", "Middleware changed the arguments after the sign-off. These will run.")
                 return await follow(call, args, verdict, pinned=True)
         # An idempotent tool's own first attempt may be what changed things.
-        if request and request.fingerprint and not (self._earlier and ctx.tool.idempotent):
-            is_edit = request.decision is not None and request.decision.type == "edit"
-            shown = request.args if is_edit else clearance.args
-            if await current_fingerprint(call, shown) != request.fingerprint:
-                stale = Verdict("ask", "What this call acts on has changed since the preview that was approved.")
-                return await ask(call, clearance.args, stale, clearance.pinned)
+        previewed = request.fingerprint if request and not (self._earlier and ctx.tool.idempotent) else None
+        if previewed and await current_fingerprint(call, clearance.args) != previewed:
+            stale = Verdict("ask", "What this call acts on has changed since the preview that was approved.")
+            return await ask(call, clearance.args, stale, clearance.pinned)
         return clearance

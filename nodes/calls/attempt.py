@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -15,16 +14,11 @@ from signoff.core.limits import MAX_RESULT_CHARS
 from signoff.core.text import clip, storable
 from signoff.middleware.contexts import CallContext
 from signoff.nodes.calls.call import Call
+from signoff.nodes.calls.failures import error_text, lost_contact
 from signoff.storage.database import Database, Lock, release
 from signoff.storage.records import Effect, Outcome
 
 Running = asyncio.Future[Any] | Future[Any]
-
-# The HTTP and database libraries have no common base class for these.
-_LOST_CONTACT = re.compile(
-    "Timeout|TimedOut|Connection|Disconnect|TransportError|NetworkError|ProtocolError|IncompleteRead|ChunkedEncoding"
-    "|ClientPayloadError|ClientOSError|OutcomeUnknown|CancelledError"
-)
 
 
 def attempt_lock(key: str) -> str:
@@ -90,8 +84,8 @@ def _record_when_ended(running: Running, effect: Effect, database: Database, loc
     recorded: Future[Effect] = Future()
 
     def record(_: object) -> None:
-        ended = effect.model_copy(update={"outcome": _outcome(running)})
-        written = database.submit(lambda ledger: ledger.effects.update(ended) if ended.outcome else None, write=True)
+        ended = effect.model_copy(update={"outcome": _outcome(running), "cut_short": running.cancelled()})
+        written = database.submit(lambda ledger: ledger.effects.update(ended), write=True)
 
         def report(_: object) -> None:
             error = written.exception()
@@ -108,17 +102,7 @@ def _outcome(ended: Running) -> Outcome | None:
         return None
     if (error := ended.exception()) is None:
         return Outcome(text=as_text(ended.result()))
-    return None if _lost_contact(error) else Outcome(text=error_text(error), status="error")
-
-
-def _lost_contact(error: BaseException, depth: int = 0) -> bool:
-    """Whether the request may have arrived although its answer did not."""
-    if isinstance(error, ToolError) or depth > 10:
-        return False
-    if not isinstance(error, Exception) or any(_LOST_CONTACT.search(kind.__name__) for kind in type(error).__mro__):
-        return True
-    causes = (error.__cause__ or error.__context__, *getattr(error, "exceptions", ()))
-    return any(_lost_contact(cause, depth + 1) for cause in causes if isinstance(cause, BaseException))
+    return None if lost_contact(error) else Outcome(text=error_text(error), status="error")
 
 
 def _start(function: Callable[[], Any]) -> Running:
@@ -160,7 +144,3 @@ def as_text(value: Any) -> str:
         except Exception as error:  # the effect has happened, so it must still get a result
             value = f"(a {type(value).__name__} that cannot be shown: {error})"
     return storable(clip(value, MAX_RESULT_CHARS))
-
-
-def error_text(error: BaseException | None) -> str:
-    return storable(clip(str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}", 4000))

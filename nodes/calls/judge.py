@@ -8,14 +8,20 @@ from typing import Any
 from signoff.core.errors import ToolError
 from signoff.core.messages import turn_results
 from signoff.core.requests import Decision, Request
-from signoff.core.results import ToolResult
+from signoff.core.results import CallStatus, ToolResult
 from signoff.core.rules import Verdict
-from signoff.core.text import digest, storable
+from signoff.core.text import digest, problem_in, storable
 from signoff.middleware.permission import Permission, ask_a_person, callback, final_args, rule_verdict
 from signoff.nodes.calls.call import Call, Clearance
 from signoff.nodes.calls.recover import recover
 
 Standing = ToolResult | Request | Clearance
+
+_REPEAT_WARNINGS: dict[CallStatus, str] = {
+    "ok": "was already performed",
+    "unknown": "may already have been performed",
+    "error": "ran and failed",
+}
 
 
 async def judge(call: Call) -> Standing:
@@ -46,8 +52,7 @@ def declined(call: Call, decision: Decision) -> ToolResult:
     if decision.type == "respond":
         return call.ends("responded", f"Not run. The approver answered instead: {decision.message}")
     if decision.type == "reject":
-        reason = f" Their reason: {decision.message}" if decision.message else ""
-        return call.ends("rejected", f"Not run: the approver rejected this call.{reason}")
+        return call.ends("rejected", f"Not run: the approver rejected this call.{decision.stated_reason}")
     ending = "expired" if decision.type == "expired" else "was superseded"
     return call.ends("not_run", f"Not run: the request for a sign-off {ending} before anyone answered it.")
 
@@ -61,7 +66,7 @@ async def _judge_arguments(call: Call, request: Request | None) -> Standing:
     if effect:  # a further attempt is the same call as the first
         return await _confirm(call, Clearance(effect.args, effect.rule, request, pinned=True))
     if request and request.decision and request.approved_args is not None:
-        call.digest = digest(call.name, request.args)
+        call.digest = digest(call.name, call.tool.signature.without_defaults(request.args))
         args = request.approved_args
         if request.decision.type == "edit":
             try:
@@ -70,7 +75,7 @@ async def _judge_arguments(call: Call, request: Request | None) -> Standing:
                 return await ask(call, request.args, Verdict("ask", f"The edit cannot run. {error}"), request.pinned)
         return await _confirm(call, Clearance(args, request.id, request, request.pinned))
     args = await final_args(call.context(call.proposed))
-    call.digest = digest(call.name, args)
+    call.digest = digest(call.name, call.tool.signature.without_defaults(args))
     if await _was_turned_down(call):
         return call.ends("rejected", "Not run: the approver already turned this exact call down. Do not repeat it.")
     return await follow(call, *await _verdict(call, args))
@@ -107,9 +112,9 @@ async def follow(call: Call, args: dict[str, Any], verdict: Verdict, pinned: boo
     if verdict.action == "deny":
         return call.ends("denied", f"Not run: this call is not allowed. {verdict.reason}".strip(), args)
     if call.tool.check:
-        problem = await callback(call.tool.check, call.context(args), results=turn_results(call.step.messages))
-        if problem not in (None, True, ""):
-            raise ToolError(str(problem or "The call did not pass the tool's own check."))
+        finding = await callback(call.tool.check, call.context(args), results=turn_results(call.step.messages))
+        if problem := problem_in(finding, "The call did not pass the tool's own check."):
+            raise ToolError(problem)
     return Clearance(args, verdict.rule) if verdict.action == "allow" else await ask(call, args, verdict, pinned)
 
 
@@ -156,11 +161,11 @@ async def _was_turned_down(call: Call) -> bool:
 
 async def _repeat_warning(call: Call, args: dict[str, Any]) -> str:
     journal = call.session.journal
-    for effect in await journal.database.aread(
-        lambda ledger: ledger.effects.identical(journal.root_id, call.name, args)
-    ):
-        status = effect.outcome.status if effect.outcome else "unknown"
-        if effect.key != call.key and status in ("ok", "unknown"):
-            happened = "was already performed" if status == "ok" else "may already have been performed"
-            return f"Warning: an identical call {happened} in this thread, at {effect.at:%Y-%m-%d %H:%M:%S} UTC."
+    earlier = await journal.database.aread(lambda ledger: ledger.effects.identical(journal.root_id, call.name, args))
+    statuses = {
+        each.outcome.status if each.outcome else "unknown": each for each in reversed(earlier) if each.key != call.key
+    }
+    for status, what in _REPEAT_WARNINGS.items():
+        if effect := statuses.get(status):
+            return f"Warning: an identical call {what} in this thread, at {effect.at:%Y-%m-%d %H:%M:%S} UTC."
     return ""

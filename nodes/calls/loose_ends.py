@@ -4,13 +4,15 @@ from typing import cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from signoff.core.messages import is_forged
+from signoff.core.messages import is_forged, sub_thread_id
 from signoff.core.results import ToolResult
+from signoff.core.text import clip, to_json
 from signoff.middleware.contexts import StepContext
 from signoff.nodes.calls.call import Call
 from signoff.nodes.calls.judge import declined
 from signoff.nodes.calls.paging import fit
 from signoff.nodes.calls.recover import HAD_NO_EFFECT, MAY_HAVE_RUN, Finding, conclude, investigate
+from signoff.storage.ledger import Ledger
 from signoff.storage.records import Effect, Outcome
 
 NEVER_STARTED = "Not run: the turn ended before this call was started."
@@ -53,7 +55,7 @@ async def _truth(call: Call) -> ToolResult:
     if request and request.decision and not request.decision.allows:
         return declined(call, request.decision)
     if call.tool and call.tool.delegates:
-        return call.ends("unknown", "The sub-agent was interrupted, and may have done part of its task.")
+        return call.ends("unknown", await journal.database.aread(lambda ledger: _sub_agents_work(ledger, call)))
     if request:  # approved too late: time travel must not run it now that the transcript says it never ran
         outcome = Outcome(text=NEVER_STARTED, status="not_run")
         void = Effect(
@@ -61,3 +63,14 @@ async def _truth(call: Call) -> ToolResult:
         )
         await journal.write(lambda ledger: ledger.effects.claim(void))
     return call.ends("not_run", NEVER_STARTED)
+
+
+def _sub_agents_work(ledger: Ledger, call: Call) -> str:
+    turn = ledger.turns.find_current(sub_thread_id(call.key))
+    effects = [step for step in ledger.turns.steps(turn.id) if step.effect] if turn else []
+    listed = "".join(
+        f"\n- {step.name} {clip(to_json(step.args), 200)}: {step.status}. {step.result}" for step in effects[-20:]
+    )
+    return (
+        f"The sub-agent was interrupted, and may have done part of its task. Its effects on record:{listed or ' none'}"
+    )

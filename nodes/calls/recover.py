@@ -45,7 +45,7 @@ async def recover(call: Call) -> Request | None:
         args=effect.args,
         reason=f"{question} {failure or finding.value}".strip(),
         key=call.key,
-        fingerprint=str(effect.attempts),
+        attempt=effect.attempts,
     )
 
 
@@ -73,7 +73,13 @@ async def investigate(call: Call) -> tuple[Finding, str]:
         found = await callback(call.tool.lookup, call.context(effect.args))
     except ToolError as error:
         return Finding.UNKNOWN, f"Looking it up failed: {error}"
-    return Finding.ABSENT if found is None or found is False else await conclude(call, "ok", as_text(found)), ""
+    if found:
+        return await conclude(call, "ok", as_text(found)), ""
+    if found is not None and found is not False:
+        return Finding.UNKNOWN, f"Looking it up gave {found!r}, which is neither a result nor None."
+    if effect.cut_short:
+        return Finding.UNKNOWN, "It was not found, but it was cut short and may still be under way."
+    return Finding.ABSENT, ""
 
 
 async def conclude(call: Call, status: CallStatus, text: str) -> Finding:
@@ -86,7 +92,7 @@ async def conclude(call: Call, status: CallStatus, text: str) -> Finding:
 def _inquiry(call: Call) -> Request | None:
     """An answer holds only for the attempt that it was asked about."""
     effect, inquiry = call.case.effect, call.case.inquiry
-    return inquiry if effect and inquiry and inquiry.fingerprint == str(effect.attempts) else None
+    return inquiry if effect and inquiry and inquiry.attempt == effect.attempts else None
 
 
 def _can_run_again(call: Call, effect: Effect) -> bool:

@@ -16,25 +16,24 @@ from signoff.storage.records import Outcome
 
 EXCERPT_CHARS = 120
 ARGUMENT_CHARS = 500
+ARGUMENT_ITEMS = 50
 
 
 async def settle(call: Call) -> None:
     """Afterwards the call has its `result`, or the requests that it `waits_for`."""
-    while True:
+    while call.result is None and not call.waits_for:
         started = now()
         standing, call.standing = call.standing or await judge(call), None
         if isinstance(standing, Request):
             call.waits_for = (standing.id,)
-            return None
-        if isinstance(standing, ToolResult):
-            return await _finish(call, standing, started, is_new=not standing.replayed)
-        try:
-            result = await _act(call, standing, started)
-        except Pause as pause:
-            call.waits_for = pause.request_ids
-            return None
-        if result:
-            return await _finish(call, result, started, is_new=True)
+        elif isinstance(standing, ToolResult) and standing.replayed:  # it was put on record when it ran
+            call.result = standing
+        else:
+            try:
+                if result := standing if isinstance(standing, ToolResult) else await _act(call, standing, started):
+                    await _finish(call, result, started)
+            except Pause as pause:
+                call.waits_for = pause.request_ids
 
 
 async def _act(call: Call, clearance: Clearance, started: datetime) -> ToolResult | None:
@@ -55,17 +54,15 @@ async def _act(call: Call, clearance: Clearance, started: datetime) -> ToolResul
     return None if act.is_in_doubt else result
 
 
-async def _finish(call: Call, result: ToolResult, started: datetime, is_new: bool) -> None:
-    whole = result = result.model_copy(update={"text": storable(result.text)})
-    if is_new:
-        result = result.model_copy(update={"text": await fit(call, result.text)})
-    if is_new and (effect := call.case.effect):
-        told = Outcome(text=result.text, status=result.status)
-        ended = effect.model_copy(update={"outcome": effect.outcome or told, "told": told == effect.outcome or told})
+async def _finish(call: Call, result: ToolResult, started: datetime) -> None:
+    whole = result.model_copy(update={"text": storable(result.text)})
+    told = Outcome(text=await fit(call, whole.text), status=whole.status)
+    if effect := call.case.effect:
+        outcome = effect.outcome or told
+        ended = effect.model_copy(update={"outcome": outcome, "told": True if told == outcome else told})
         call.session.journal.defer(lambda ledger: ledger.effects.update(ended))
-    call.result = result
-    if is_new:
-        await _record(call, whole, started, repeats=True)
+    call.result = whole.model_copy(update={"text": told.text})
+    await _record(call, whole, started, repeats=True)
 
 
 async def _record(call: Call, result: ToolResult, started: datetime, repeats: bool) -> None:
@@ -89,5 +86,5 @@ def _shortened(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _shortened(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [*map(_shortened, value[:50]), *["…"][: len(value) > 50]]
+        return [_shortened(item) for item in value[:ARGUMENT_ITEMS]] + (["…"] if len(value) > ARGUMENT_ITEMS else [])
     return excerpt(value, ARGUMENT_CHARS) if isinstance(value, str) else value

@@ -21,10 +21,13 @@ def model_view(session: Session, messages: list[BaseMessage], notes: list[Note])
     notes = [note for note in notes if note["after"] in position]
     summary = next((note for note in reversed(notes) if note.get("summary")), None)
     start = position[summary["after"]] + 1 if summary else 0
+    messages = list(messages)
     before: dict[int, list[BaseMessage]] = defaultdict(list)
     for note in notes:
         index = position[note["after"]] + 1
-        if index > start and not note.get("summary"):
+        if note.get("replaces"):
+            messages[index - 1] = messages[index - 1].model_copy(update={"content": NOTE_MARK + note["text"]})
+        elif index > start and not note.get("summary"):
             while index < len(messages) and messages[index].type == "tool":  # never between a call and its result
                 index += 1
             before[index].append(_as_message(session, note))

@@ -2,7 +2,9 @@
 
 from signoff.core.errors import LimitExceeded, ModelError, Stop
 from signoff.core.limits import MAX_ARGUMENT_BYTES, MAX_CALLS_PER_REPLY, MAX_MESSAGE_BYTES, check_json
+from signoff.core.messages import last_reply_index, turn_start
 from signoff.core.replies import Prompt, Reply, Sink
+from signoff.core.state import Note
 from signoff.core.text import clip, estimate_tokens
 from signoff.middleware.contexts import ReasoningContext
 from signoff.models import Model
@@ -15,6 +17,7 @@ MAX_OVERFLOWS = 3
 PROMPT_SHARE = 0.75
 """Of the context window; the rest is for the reply, and for the error of the estimate."""
 
+LEFT_OUT = "This message is left out, because the model's server refused a request that held it."
 FAULTS = {
     "cut_off": "it was cut off at the length limit, so it must be shorter",
     "bad_arguments": "the arguments of a tool call were not complete, valid JSON",
@@ -25,13 +28,30 @@ FAULTS = {
 async def think(ctx: ReasoningContext, sink: Sink | None) -> Reply:
     async def until_usable(ctx: ReasoningContext) -> Reply:
         for _ in range(MAX_BAD_REPLIES):
-            reply = await _ask_within_window(ctx, sink)
+            try:
+                reply = await _ask_within_window(ctx, sink)
+            except ModelError as error:
+                if error.kind != "bad_request" or not _leave_out_unanswered(ctx):
+                    raise
+                reply = await _ask_within_window(ctx, sink)
             if not (fault := _fault(reply)):
                 return reply
             ctx.note(f"Your last reply was discarded and no tool ran, because {fault}. Try again.")
         raise Stop("bad_reply", f"The model gave {MAX_BAD_REPLIES} unusable replies; the last because {fault}.")
 
     return await ctx.session.onion.run("on_reasoning", ctx, until_usable)
+
+
+def _leave_out_unanswered(ctx: ReasoningContext) -> bool:
+    """An earlier turn's message that the server refuses, such as a broken image, must not block all later turns."""
+    start = turn_start(ctx.messages)
+    if last_reply_index(ctx.messages[start:]) is not None:  # it has read all that came before this turn
+        return False
+    last_reply = last_reply_index(ctx.messages[:start])
+    unanswered = ctx.messages[0 if last_reply is None else last_reply + 1 : start]
+    notes = [Note(after=str(each.id), text=LEFT_OUT, replaces=True) for each in unanswered if each.type != "system"]
+    ctx.notes.extend(fresh := [note for note in notes if note not in ctx.notes])
+    return bool(fresh)
 
 
 def _fault(reply: Reply) -> str | None:
