@@ -4,13 +4,16 @@ import contextlib
 import errno
 import os
 import secrets
+import shlex
 import shutil
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
+from signoff.core.errors import ToolError
 from signoff.core.text import digest
 
 Action = Literal["created", "overwritten", "deleted"]
@@ -36,6 +39,17 @@ class Backups:
         self.root = root
         self.folder = root / ".signoff" / "backups"
 
+    def check_folder(self) -> None:
+        """A link may have come with the workspace, and lead anywhere."""
+        for folder in (self.folder.parent, self.folder):
+            if folder.is_symlink() or folder.is_file():
+                found = f"{folder.relative_to(self.root).as_posix()} is a {'link' if folder.is_symlink() else 'file'}"
+                raise ToolError(f"{found}, but backups need a plain folder there. Remove it from {self.root} by hand.")
+
+    def command(self, versions: Iterable[Version] = ()) -> str:
+        """What restores these versions, or with none lists them all, from any folder."""
+        return shlex.join(["signoff", "restore", "--workspace", str(self.root), *(each.id for each in versions)])
+
     def versions(self) -> list[Version]:
         kept = [each for each in self._records() if os.path.lexists(self.folder / each.id)]
         return sorted(kept, key=lambda each: each.saved_at, reverse=True)
@@ -49,7 +63,7 @@ class Backups:
         top = self.root / version.path
         if not path.is_relative_to(top):
             return None
-        content = self.folder.resolve() / version.id / path.relative_to(top)
+        content = self.folder / version.id / path.relative_to(top)
         through_link = os.path.realpath(content.parent) != str(content.parent)
         return content if os.path.lexists(content) and not through_link else None
 
@@ -99,10 +113,9 @@ class Backups:
         staged.rename(target)
 
     def _new_version(self, target: Path, action: Action, key: str) -> Version:
+        self.check_folder()
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        if self.folder.is_symlink():  # it may have come with the workspace, and lead anywhere
-            raise OSError(".signoff/backups is a link, and must be a plain folder")
         self.folder.chmod(0o700)
         if not (ignore := self.folder / ".gitignore").exists():
             with contextlib.suppress(FileExistsError):
@@ -116,6 +129,7 @@ class Backups:
         _write_durably(self.folder / f"{version.id}.json", version.model_dump_json().encode(), 0o600)
 
     def _records(self) -> list[Version]:
+        self.check_folder()
         records = []
         for file in self.folder.glob("*.json"):
             with contextlib.suppress(ValidationError):  # cut short by a crash, so its change never began

@@ -1,4 +1,4 @@
-"""Which paths the tools may reach, and which of those hold secrets."""
+"""Which paths the tools may reach."""
 
 import os
 import re
@@ -16,21 +16,6 @@ DIRECT_CALL = ToolContext({}, thread_id="", context={}, idempotency_key="")
 _OWN_NAME = re.compile(r"\.signoff|signoff\.toml|\.signoff-\w+\.tmp")
 _DATABASE_SIBLINGS = ("", "-wal", "-shm", "-journal", ".locks", ".lock")
 _GENERATED = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache"})
-_SECRET_PATH = re.compile(
-    r"(?:^|/)(?:\.env(?:rc|[._-](?!example|sample|template)[^/]*)?|id_(?:rsa|dsa|ecdsa|ed25519)(?:_\w+)?|\.ssh|\.aws"
-    r"|\.gnupg|\.kube|\.docker|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.htpasswd|\.git-credentials|\.git/config"
-    r"|\.?(?:secrets?|credentials)(?:\.(?:json|ya?ml|toml|ini|txt))?)~?(?:/|$)"
-    r"|\.(?:env|pem|key|ppk|p12|pfx|jks|tfvars|tfstate)~?$"
-)
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----")
-
-
-def has_secret_name(name: str) -> bool:
-    return bool(_SECRET_PATH.search(name.lower()))
-
-
-def holds_private_key(text: str) -> bool:
-    return bool(_PRIVATE_KEY.search(text))
 
 
 class Boundary:
@@ -47,10 +32,9 @@ class Boundary:
         """The true place of a path. With `follow_link=False`, a link at its end stands for itself."""
         if "\0" in path or len(path) > 4096:
             raise ToolError(f"{path!r:.80} is not a path.")
-        given = self.root / os.path.expanduser(path)
-        decomposed = Path(unicodedata.normalize("NFD", str(given)))  # as macOS spells accented names
-        if not os.path.lexists(given) and os.path.lexists(decomposed):
-            given = decomposed
+        if Path(path).parts[:1] == ("~",) and not os.path.lexists(self.root / "~"):
+            raise ToolError(f"In {path}, ~ does not stand for the home folder. Give a path relative to the workspace.")
+        given = _as_on_disk(self.root / path)
         followed, last = (given, "") if follow_link or given.name == ".." else (given.parent, given.name)
         real = os.path.realpath(followed)
         if os.path.realpath(real) != real:  # `realpath` gives up at a loop, and leaves later links unresolved
@@ -86,10 +70,30 @@ class Boundary:
     def _barred(self, call: ToolContext) -> set[str]:
         paths = [*self._protected, *(own + sibling for own in call.own_paths for sibling in _DATABASE_SIBLINGS)]
         paths += [os.path.realpath(own) + sibling for own in call.own_paths for sibling in _DATABASE_SIBLINGS]
-        # Many disks ignore case. A protected link is barred together with its target.
-        return {spell(path).lower() for path in paths for spell in (os.path.realpath, os.path.abspath)}
+        # A protected link is barred together with its target.
+        return {
+            _comparable(spell(_as_on_disk(Path(path))))
+            for path in paths
+            for spell in (os.path.realpath, os.path.abspath)
+        }
+
+
+def _as_on_disk(path: Path) -> Path:
+    """With each accented name spelled as it is stored: macOS decomposes accents, and keyboards do not."""
+    if str(path).isascii():
+        return path
+    found = Path()
+    for part in path.parts:
+        spellings = (part, unicodedata.normalize("NFC", part), unicodedata.normalize("NFD", part))
+        found /= next((each for each in spellings if os.path.lexists(found / each)), part)
+    return found
+
+
+def _comparable(path: str) -> str:
+    """Many disks ignore case, and how an accent is encoded."""
+    return unicodedata.normalize("NFC", path.lower())
 
 
 def _is_barred(path: str, barred: set[str]) -> bool:
-    path = path.lower()
+    path = _comparable(path)
     return path in barred or bool(_OWN_NAME.fullmatch(os.path.basename(path)))

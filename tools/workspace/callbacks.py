@@ -1,6 +1,5 @@
 """What the file tools tell Signoff about a call before it runs."""
 
-import contextlib
 import hashlib
 import os
 import stat
@@ -12,8 +11,9 @@ from signoff.core.errors import ToolError
 from signoff.core.text import digest
 from signoff.tools.context import ToolContext
 from signoff.tools.tool import Callback
-from signoff.tools.workspace.boundary import Boundary, has_secret_name, holds_private_key
-from signoff.tools.workspace.files import MAX_FILE_BYTES, plain_errors, read_text
+from signoff.tools.workspace.boundary import Boundary
+from signoff.tools.workspace.files import MAX_FILE_BYTES, plain_errors
+from signoff.tools.workspace.secrecy import Secrets, has_secret_name
 
 
 def true_path(boundary: Boundary, *, reads: bool = True) -> Callback:
@@ -22,34 +22,23 @@ def true_path(boundary: Boundary, *, reads: bool = True) -> Callback:
     def normalize(call: ToolContext) -> dict[str, Any]:
         given = call.args.get("path", ".")
         name = boundary.name(boundary.resolve(given, call))
-        if reads and has_secret_name(os.path.basename(given)) and not has_secret_name(name):
-            # A link named `.env` marks its target as a secret, so the name must survive.
-            name = boundary.name(boundary.resolve(given, call, follow_link=False))
+        spelled = os.path.relpath(boundary.root / given, boundary.root)
+        if reads and has_secret_name(spelled) and name not in Secrets(boundary, call):
+            name = spelled  # a link that `Secrets` did not come across: only this spelling marks the secret
         return {**call.args, "path": name}
 
     return normalize
 
 
-def secret_reason(boundary: Boundary, call: ToolContext, path: str) -> str | None:
-    target = boundary.resolve(path, call)
-    name = boundary.name(target)
-    if has_secret_name(name) or has_secret_name(os.path.basename(path)):
-        return f"{path} may hold secrets."
-    with contextlib.suppress(ToolError, OSError):  # what cannot be read gives nothing away
-        if holds_private_key(read_text(target, name)):
-            return f"{path} holds a private key."
-    return None
-
-
 def asks_for_secrets(boundary: Boundary) -> Callback:
-    return lambda call: secret_reason(boundary, call, call.args.get("path", "."))
+    return lambda call: Secrets(boundary, call).reason(call.args.get("path", "."))
 
 
-def delicate_reason(name: str) -> str | None:
+def delicate_reason(name: str, secrets: Secrets) -> str | None:
     """Why a change to this path needs a person, whatever the rules allow."""
     if ".git" in name.lower().split("/"):
         return f"{name} belongs to Git, which keeps the history there and runs programs from it."
-    return f"{name} may hold secrets." if has_secret_name(name) else None
+    return f"{name} may hold secrets." if name in secrets else None
 
 
 def trial(attempt: Callable[[ToolContext], object]) -> Callback:

@@ -8,11 +8,11 @@ from typing import Any
 from signoff.core.errors import ToolError
 from signoff.tools.context import ToolContext
 from signoff.tools.tool import Tool, tool
-from signoff.tools.workspace.backups import Backups
+from signoff.tools.workspace.backups import Backups, Version
 from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
 from signoff.tools.workspace.callbacks import delicate_reason, state_of, trial
-from signoff.tools.workspace.files import plain_errors
-from signoff.tools.workspace.reading import describe
+from signoff.tools.workspace.files import describe, plain_errors
+from signoff.tools.workspace.secrecy import Secrets
 
 MAX_ENTRIES = 20_000
 
@@ -37,6 +37,7 @@ def delete_tool(boundary: Boundary, backups: Backups) -> Tool:
         return found
 
     def deletable(call: ToolContext, path: str | list[str]) -> list[Path]:
+        backups.check_folder()
         named = targets(call, path)
         if missing := [boundary.name(each) for each in named if not os.path.lexists(each)]:
             raise ToolError(f"There is no {', '.join(missing[:20])}. Give exact paths, with no wildcards.")
@@ -47,18 +48,28 @@ def delete_tool(boundary: Boundary, backups: Backups) -> Tool:
         names = [boundary.name(each) for each in targets(call, call.args["path"])]
         return {"path": names if len(names) > 1 else names[0]}
 
+    def ask_if(call: ToolContext) -> str | None:
+        secrets = Secrets(boundary, call)
+        return next(filter(None, (delicate_reason(boundary.name(each), secrets) for each in doomed(call))), None)
+
     def preview(call: ToolContext) -> str:
         lines = [f"- {describe(boundary.name(each), each)}" for each in sorted(doomed(call))]
-        return "\n".join([f"Deletes {len(lines):,} in all; `signoff restore` can bring them back:", *lines])
+        kept = f"Copies are kept, which `{backups.command()}` lists."
+        return "\n".join([f"Deletes {len(lines):,} in all:", *lines, kept])
+
+    def report(deleted: list[Version], named: list[Path], cause: str = "") -> str:
+        names = sorted(each.path for each in deleted)
+        left = ", ".join(sorted(set(map(boundary.name, named)) - set(names)))
+        done = f"Deleted {', '.join(names)}. The user can undo this with `{backups.command(deleted)}`."
+        return f"{done} NOT deleted: {left}. {cause}" if left else done
 
     def lookup(call: ToolContext) -> str | None:
-        done = [each.path for each in backups.changes_by(call.idempotency_key)]
-        names = [boundary.name(each) for each in targets(call, call.args["path"])]
-        return _report([each for each in names if each in done], names, "The call was cut short.") if done else None
+        deleted = backups.changes_by(call.idempotency_key)
+        return report(deleted, targets(call, call.args["path"]), "The call was cut short.") if deleted else None
 
     @tool(
         normalize=normalize,
-        ask_if=lambda call: next(filter(None, (delicate_reason(boundary.name(each)) for each in doomed(call))), None),
+        ask_if=ask_if,
         check=trial(lambda call: deletable(call, call.args["path"])),
         preview=preview,
         fingerprint=lambda call: state_of(doomed(call)),
@@ -73,20 +84,14 @@ def delete_tool(boundary: Boundary, backups: Backups) -> Tool:
             path: A file or folder, or a list of them, relative to the workspace. No wildcards.
         """
         named = deletable(call, path)
-        names = [boundary.name(each) for each in named]
-        for count, target in enumerate(named):
+        deleted: list[Version] = []
+        for target in named:
             try:
-                backups.delete(target, call.idempotency_key)
+                deleted.append(backups.delete(target, call.idempotency_key))
             except OSError as error:
-                if not count:
+                if not deleted:
                     raise
-                return _report(names[:count], names, f"{error.strerror}.")  # a `ToolError` would say that nothing went
-        return _report(names, names)
+                return report(deleted, named, f"{error.strerror}.")  # a `ToolError` would say that nothing went
+        return report(deleted, named)
 
     return delete_file
-
-
-def _report(deleted: list[str], named: list[str], cause: str = "") -> str:
-    left = ", ".join(sorted(set(named) - set(deleted)))
-    report = f"Deleted {', '.join(deleted)}. The user can undo this with `signoff restore`."
-    return f"{report} NOT deleted: {left}. {cause}" if left else report

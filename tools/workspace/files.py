@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from signoff.core.errors import ToolError
-from signoff.core.text import storable
+from signoff.core.text import storable, visible
 
 MAX_FILE_BYTES = 50_000_000
 PAGE_CHARS = 12_000
@@ -52,6 +52,14 @@ def as_typed(text: str) -> str:
     for printed, typed in _AS_TYPED.items():  # many times quicker than `translate`
         text = text.replace(printed, typed)
     return text
+
+
+def describe(name: str, path: str | os.PathLike[str]) -> str:
+    """One line about a file, folder or link, which no name can break in two."""
+    name = visible(name).replace("\n", "\\n")
+    if os.path.islink(path):
+        return f"{name} (link)"
+    return f"{name}/" if os.path.isdir(path) else f"{name} ({os.path.getsize(path):,} bytes)"
 
 
 def first_page(lines: Iterable[str]) -> tuple[list[str], bool]:

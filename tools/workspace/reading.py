@@ -1,28 +1,18 @@
 """`list_files` and `read_file`."""
 
-import os
 from itertools import islice
 from typing import Annotated
 
 from pydantic import Field
 
 from signoff.core.errors import ToolError
-from signoff.core.text import visible
 from signoff.tools.context import ToolContext
 from signoff.tools.tool import Tool, tool
 from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
 from signoff.tools.workspace.callbacks import asks_for_secrets, true_path
-from signoff.tools.workspace.files import PAGE_CHARS, first_page, plain, plain_errors, read_text
+from signoff.tools.workspace.files import PAGE_CHARS, describe, first_page, plain, plain_errors, read_text
 
 Position = Annotated[int, Field(ge=1, le=10**9)]
-
-
-def describe(name: str, path: str | os.PathLike[str]) -> str:
-    """One line about a file, folder or link, which no name can break in two."""
-    name = visible(name).replace("\n", "\\n")
-    if os.path.islink(path):
-        return f"{name} (link)"
-    return f"{name}/" if os.path.isdir(path) else f"{name} ({os.path.getsize(path):,} bytes)"
 
 
 def list_tool(boundary: Boundary) -> Tool:

@@ -11,10 +11,11 @@ from fnmatch import fnmatchcase
 from signoff.core.errors import ToolError
 from signoff.tools.context import ToolContext
 from signoff.tools.tool import Tool, tool
-from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary, has_secret_name, holds_private_key
-from signoff.tools.workspace.callbacks import asks_for_secrets, secret_reason, true_path
+from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
+from signoff.tools.workspace.callbacks import asks_for_secrets, true_path
 from signoff.tools.workspace.files import first_page, plain, plain_errors, read_text
 from signoff.tools.workspace.ranking import best_passages, folded, terms_of
+from signoff.tools.workspace.secrecy import Secrets, holds_private_key
 
 MAX_PATTERN_CHARS = 1000
 REGEX_SECONDS_PER_FILE = 1.0
@@ -32,8 +33,9 @@ class _Texts:
     def __init__(self, boundary: Boundary, call: ToolContext, path: str, glob: str = "*") -> None:
         self._boundary, self._call, self._glob = boundary, call, glob.lower().replace("**/", "*")
         self._top = boundary.resolve(path, call)
+        self._secrets = Secrets(boundary, call)
         # A call that names a secret has had its sign-off.
-        self._with_secrets = secret_reason(boundary, call, path) is not None
+        self._with_secrets = self._secrets.reason(path) is not None
         self._left_out: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
@@ -50,7 +52,7 @@ class _Texts:
             except (ToolError, OSError):
                 self._left_out["are not UTF-8 text, too large or unreadable"] += 1
                 continue
-            if self._with_secrets or not (has_secret_name(name) or holds_private_key(text)):
+            if self._with_secrets or not (name in self._secrets or holds_private_key(text)):
                 yield name, text
             else:
                 self._left_out["may hold secrets"] += 1

@@ -48,7 +48,10 @@ class Workspace:
 
     def versions(self, path: str | None = None) -> list[Version]:
         """What was deleted or overwritten, newest first: everything, or the versions of one path."""
-        versions = self._backups.versions()
+        try:
+            versions = self._backups.versions()
+        except ToolError as error:
+            raise UsageError(str(error)) from None
         if path is None:
             return versions
         wanted = Path(os.path.normpath(self.root / path))

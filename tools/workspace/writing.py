@@ -12,9 +12,10 @@ from signoff.tools.context import ToolContext
 from signoff.tools.tool import Tool, ToolOptions, tool
 from signoff.tools.workspace.backups import Backups, Version
 from signoff.tools.workspace.boundary import DIRECT_CALL, Boundary
-from signoff.tools.workspace.callbacks import delicate_reason, secret_reason, state_of, trial, true_path
+from signoff.tools.workspace.callbacks import delicate_reason, state_of, trial, true_path
 from signoff.tools.workspace.diff import unified_diff
 from signoff.tools.workspace.files import MAX_FILE_BYTES, as_typed, plain, plain_errors, read_text
+from signoff.tools.workspace.secrecy import Secrets
 
 MAX_PREVIEW_CHARS = 1_000_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -22,10 +23,8 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 def write_tool(boundary: Boundary, backups: Backups) -> Tool:
     def revised(target: Path, path: str, content: str) -> str:
-        before = _text_if_any(target) or ""
-        if not before:
-            return content
-        return "\ufeff" * before.startswith("\ufeff") + plain(content).replace("\n", _usual_line_end(before))
+        before = _text_if_any(target)
+        return _in_form_of(before, content) if before else content
 
     @tool(**_callbacks(boundary, backups, revised))
     @plain_errors()
@@ -37,7 +36,7 @@ def write_tool(boundary: Boundary, backups: Backups) -> Tool:
             content: The whole text of the file.
         """
         target = _writable(boundary, call, path)
-        return _report(backups.write(target, revised(target, path, content).encode(), call.idempotency_key))
+        return _report(backups, backups.write(target, revised(target, path, content).encode(), call.idempotency_key))
 
     return write_file
 
@@ -61,7 +60,7 @@ def edit_tool(boundary: Boundary, backups: Backups) -> Tool:
         """
         target = _writable(boundary, call, path)
         after = revised(target, path, old_text, new_text, replace_all)
-        return _report(backups.write(target, after.encode(), call.idempotency_key))
+        return _report(backups, backups.write(target, after.encode(), call.idempotency_key))
 
     return edit_file
 
@@ -70,9 +69,11 @@ def _callbacks(boundary: Boundary, backups: Backups, revised: Callable[..., str]
     """`revised` takes the target and the call's arguments, and returns the file's new text."""
 
     def ask_if(call: ToolContext) -> str | None:
-        return delicate_reason(call.args["path"]) or secret_reason(boundary, call, call.args["path"])
+        secrets = Secrets(boundary, call)
+        return delicate_reason(call.args["path"], secrets) or secrets.reason(call.args["path"])
 
     def attempt(call: ToolContext) -> None:
+        backups.check_folder()
         target = _writable(boundary, call, call.args["path"])
         if not ask_if(call):  # whether an edit fits would tell the model what a secret file holds
             revised(target, **call.args)
@@ -84,7 +85,7 @@ def _callbacks(boundary: Boundary, backups: Backups, revised: Callable[..., str]
             after = revised(target, **call.args)
         except ToolError as error:
             return f"This call will fail. {error}"
-        diff = unified_diff(plain(before or ""), plain(after), "/dev/null" if before is None else name, name)
+        diff = unified_diff(*_as_shown(before or "", after), "/dev/null" if before is None else name, name)
         if before is None and target.exists():
             diff = f"This replaces {target.stat().st_size:,} bytes that cannot be shown as text.\n{diff}"
         return clip(diff, MAX_PREVIEW_CHARS)
@@ -95,7 +96,7 @@ def _callbacks(boundary: Boundary, backups: Backups, revised: Callable[..., str]
         check=trial(attempt),
         preview=preview,
         fingerprint=lambda call: state_of([boundary.resolve(call.args["path"], call)]),
-        lookup=lambda call: next(map(_report, backups.changes_by(call.idempotency_key)), None),
+        lookup=lambda call: next((_report(backups, each) for each in backups.changes_by(call.idempotency_key)), None),
     )
 
 
@@ -116,6 +117,18 @@ def _text_if_any(target: Path) -> str | None:
         return read_text(target, target.name)
     except ToolError:
         return None
+
+
+def _in_form_of(stored: str, text: str) -> str:
+    """With the byte-order mark and the usual line ending of `stored`."""
+    return "\ufeff" * stored.startswith("\ufeff") + plain(text).replace("\n", _usual_line_end(stored))
+
+
+def _as_shown(before: str, after: str) -> tuple[str, str]:
+    """A diff leaves out the mark and the line endings only if both texts have the same ones throughout."""
+    if all(_in_form_of(before, text) == text for text in (before, after)):
+        return plain(before), plain(after)
+    return before, after
 
 
 def _usual_line_end(text: str) -> str:
@@ -156,7 +169,7 @@ def _around(text: str, old: str) -> list[str]:
     raise ToolError("old_text is not in the file. Read the file, and copy the passage exactly.")
 
 
-def _report(change: Version) -> str:
+def _report(backups: Backups, change: Version) -> str:
     if change.action == "created":
         return f"Created {change.path}."
-    return f"Changed {change.path}. The user can undo this with `signoff restore {change.id}`."
+    return f"Changed {change.path}. The user can undo this with `{backups.command([change])}`."
