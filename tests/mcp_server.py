@@ -42,6 +42,11 @@ def header(name: str, ctx: Context) -> str:
 
 
 @server.tool()
+def complain(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@server.tool()
 def photo() -> Image:
     return Image(data=b"\x89PNG", format="png")
 

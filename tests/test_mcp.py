@@ -114,6 +114,28 @@ print(asyncio.run(server.tools()[0]()))
     assert not is_running(ran.stdout)
 
 
+def test_a_servers_standard_error_reaches_the_terminal_masked_and_harmless():
+    key = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\n-----END PRIVATE KEY-----"
+    text = f"\x1b[2Jclear\rover \u202eann.lee@example.com \x1b[32msk-abcdef1234567890abcd\x1b[0m\n{key}\n再见"
+    script = f"""
+import asyncio, sys
+from signoff.tools.mcp import McpServer
+tools = McpServer(command=sys.executable, args=[{PROGRAM!r}]).tools()
+asyncio.run(next(each for each in tools if each.name == "complain")(text={text!a}))
+"""
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).stderr.decode()
+    assert [each for each in ("\x1b", "\r", "\u202e", "ann.lee", "sk-abcdef", "MIIEvQ") if each in shown] == []
+    assert "\\x1b[2Jclear" in shown
+    assert shown.endswith("再见\n")
+    assert all(line.startswith("[MCP ") for line in shown.splitlines())
+
+
+def test_the_last_words_of_a_server_that_does_not_start_are_logged(caplog):
+    with pytest.raises(UsageError):
+        McpServer(command="sh", args=["-c", "printf 'no licence \\377' >&2"]).tools()
+    assert "[MCP sh] no licence \ufffd" in caplog.messages
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -135,5 +157,5 @@ def test_settings_that_make_no_sense_are_refused(settings):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(UsageError, match=r"signoff\[mcp\]"):
+    with pytest.raises(UsageError, match=r'pip install "\.\[mcp\]"'):
         McpServer(command="true").tools()
