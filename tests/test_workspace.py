@@ -116,6 +116,9 @@ def test_accents_match_however_they_are_encoded(workspace):
     put(workspace, {unicodedata.normalize("NFD", "résumé.md"): unicodedata.normalize("NFD", "Café")})
     assert workspace.read_file("résumé.md").startswith("Cafe")
     assert ".md:1: Cafe" in workspace.search_files("café")
+    assert ".md:1: Cafe" in workspace.search_files("^café$", regex=True)
+    workspace.edit_file("résumé.md", "fé", "ke")
+    assert workspace.read_file("résumé.md") == "Cake"
 
 
 @pytest.mark.parametrize("data", [b"\x89PNG\0", "你好".encode("gbk"), "hello".encode("utf-16")])

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
@@ -152,7 +153,7 @@ def _regex_finder(query: str) -> Finder:
     if math.prod(int(count) or 1 for count in re.findall(r"\{\s*(\d+)", query)) > 100_000:
         raise ToolError("The counts in {} are too large. Use + or * instead.")
     try:
-        pattern = regex.compile(query, regex.IGNORECASE | regex.MULTILINE)
+        pattern = regex.compile(unicodedata.normalize("NFC", query), regex.IGNORECASE | regex.MULTILINE)
     except (regex.error, RecursionError) as error:
         raise ToolError(f"The query is not a regular expression: {error}.") from None
     deadline = time.monotonic() + REGEX_SECONDS
@@ -165,4 +166,8 @@ def _regex_finder(query: str) -> Finder:
             raise ToolError("The regular expression takes too long. Simplify it, or search fewer files.") from None
         return match.start() if match else -1
 
-    return lambda text: _places(text, lambda start: search(text, start))
+    def find(text: str) -> Iterator[tuple[int, int]]:
+        haystack = unicodedata.normalize("NFC", text)
+        return _places(haystack, lambda start: search(haystack, start))
+
+    return find

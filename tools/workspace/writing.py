@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -155,15 +156,17 @@ def _replace(stored: str, old: str, new: str, replace_all: bool) -> str:
 
 
 def _around(text: str, old: str) -> list[str]:
-    """The text between the occurrences of `old`. Failing an exact one, quotes and the like may be retyped."""
+    """The text between the occurrences of `old`. Failing an exact one, quotes and accents may be retyped."""
     if old in text:
         return text.split(old)
-    kept, start = [], 0
-    for piece in as_typed(text).split(as_typed(old)):
-        kept.append(text[start : start + len(piece)])
-        start += len(piece) + len(old)
-    if len(kept) > 1:
-        return kept
+    typed = as_typed(text)
+    for spelling in (old, unicodedata.normalize("NFC", old), unicodedata.normalize("NFD", old)):
+        kept, start = [], 0
+        for piece in typed.split(as_typed(spelling)):
+            kept.append(text[start : start + len(piece)])
+            start += len(piece) + len(spelling)
+        if len(kept) > 1:
+            return kept
     if "".join(old.split()) in "".join(text.split()):
         raise ToolError("old_text differs from the file in its spaces, indentation or line ends. Copy them exactly.")
     raise ToolError("old_text is not in the file. Read the file, and copy the passage exactly.")
