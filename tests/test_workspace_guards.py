@@ -169,6 +169,7 @@ def test_backups_follow_no_link(root, tmp_path, start, planted):
         Workspace(root).delete_file("a")
     with pytest.raises(UsageError, match="is a link"):
         Workspace(root).restore("a")
+    assert Workspace(root).versions() == []
     assert (os.listdir(elsewhere), (root / "a").read_text()) == ([], "a")
 
 

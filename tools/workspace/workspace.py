@@ -50,8 +50,8 @@ class Workspace:
         """What was deleted or overwritten, newest first: everything, or the versions of one path."""
         try:
             versions = self._backups.versions()
-        except ToolError as error:
-            raise UsageError(str(error)) from None
+        except ToolError:  # a linked folder, in which Signoff keeps nothing
+            return []
         if path is None:
             return versions
         wanted = Path(os.path.normpath(self.root / path))
@@ -59,12 +59,13 @@ class Workspace:
 
     def restore(self, id_or_path: str) -> Version:
         """Puts back a version, or a path's newest one. Whatever is there now becomes a version itself."""
-        by_id = [each for each in self.versions() if each.id == id_or_path]
-        if not (found := by_id or self.versions(id_or_path)):
-            raise UsageError(f"No saved version in {self.root} has the id or path {id_or_path!r}.")
-        wanted = Path(os.path.normpath(self.root / (found[0].path if by_id else id_or_path)))
         try:
             with plain_errors():
+                self._backups.check_folder()
+                by_id = [each for each in self.versions() if each.id == id_or_path]
+                if not (found := by_id or self.versions(id_or_path)):
+                    raise UsageError(f"No saved version in {self.root} has the id or path {id_or_path!r}.")
+                wanted = Path(os.path.normpath(self.root / (found[0].path if by_id else id_or_path)))
                 target = self._boundary.resolve(str(wanted), follow_link=False)
                 if target.is_dir() and not target.is_symlink():  # it makes way, so it must hold nothing protected
                     list(self._boundary.walk(target, DIRECT_CALL, everything=True))
