@@ -206,17 +206,41 @@ def test_start_up_continues_what_was_decided_and_nothing_else(make_agent, db, se
     assert (sorted(continued), sorted(sent)) == (["decided", "half"], [("a", 1), ("b", 1)])
 
 
-def test_an_expired_request_takes_no_answer_and_its_thread_can_go_on(make_agent, sent):
+def test_start_up_reads_the_threads_a_few_at_a_time(make_agent, monkeypatch, sent):
+    monkeypatch.setattr("signoff.inbox.backlog.SCAN_BATCH", 2)
+    agent = make_agent(lambda messages: "Sent." if messages[-1].type == "tool" else call("send", to="shop"))
+    for thread_id in "abcde":
+        agent.decide(agent.invoke("Pay.", thread_id).pending[0].approve())
+    with serving(agent):
+        eventually(lambda: len(sent) == 5)
+
+
+def test_a_request_that_expires_leaves_the_list_and_its_thread_goes_on(make_agent, sent):
     agent = make_agent([ONE[0], "It expired."], request_ttl=0.3)
     with serving(agent) as inbox:
         inbox.read("waiting")
-        (request,) = agent.invoke("Pay.", "t").pending
-        view = inbox.reaches("paused")
-        assert (view["verdicts"][0]["text"], view["can_continue"]) == ("Expired", True)
-        assert inbox.decide(request).status_code == 409
-        inbox.read("continue", thread_id="t")
-        inbox.reaches("done")
+        agent.invoke("Pay.", "t")
+        view = inbox.reaches("done")
+        assert (view["verdicts"][0]["text"], view["output"]) == ("Expired", "It expired.")
+        assert inbox.read("waiting")["rows"] == []
+        assert inbox.decide(agent.requests("t")[0]).status_code == 409
     assert sent == []
+
+
+def test_an_expired_thread_that_cannot_go_on_is_tried_once(make_agent):
+    agent, tried = make_agent(lambda messages: ONE[0], request_ttl=0.3), []
+
+    async def resume(thread_id):
+        tried.append(thread_id)
+        raise UsageError("Not this agent.")
+
+    agent.invoke("Pay.", "early")
+    eventually(lambda: not agent.pending())
+    with serving(agent, resume) as inbox:
+        inbox.reaches("failed", "early")
+        agent.invoke("Pay.", "late")
+        inbox.reaches("failed", "late")
+    assert tried == ["early", "late"]
 
 
 def test_stopping_the_inbox_lets_a_running_effect_finish(make_agent):
@@ -303,5 +327,5 @@ def test_serve_prints_a_working_link_and_nothing_else(db):
 def test_without_the_extra_the_error_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     monkeypatch.delitem(sys.modules, "signoff.inbox")
-    with pytest.raises(ImportError, match=r"^The inbox needs an extra: pip install 'signoff\[inbox\]'\.$"):
+    with pytest.raises(ImportError, match=r'^The inbox needs an extra.* clone.*pip install "\.\[inbox\]"'):
         import signoff.inbox  # noqa: F401

@@ -304,3 +304,18 @@ def test_a_long_list_comes_in_pages_and_a_deleted_thread_says_so(make_agent, vis
     expect(button(page, "Approve")).to_be_visible()
     agent.delete_thread("t")
     expect(page.locator(".verdict")).to_have_text("The thread was deleted")
+
+
+def test_a_sub_agent_is_named_and_always_covers_only_its_tool(make_agent, visit, send):
+    clerk = make_agent([call("send", to="b"), "Paid b."], name="clerk")
+    agent = make_agent([[call("clerk", task="Pay b."), call("send", to="a")]], tools=[clerk.as_tool(), send])
+    agent.invoke("Pay.", "t")
+    page = visit(agent)
+    expect(page.locator("#rows")).to_contain_text("clerk.send")
+    card = page.locator("article", has_text="Asked by the sub-agent clerk.")
+    expect(card.locator("h3")).to_have_text("Run clerk.send?")
+    button(card, "Always in this thread").click()
+    expect(page.locator("#timeline")).to_contain_text("Asked to sign off clerk.send")
+    expect(card.locator(".verdict")).to_contain_text("for the rest of the thread")
+    assert [each.agent for each in agent.pending("t")] == [None]
+    assert [each.tool for each in agent.grants("t")] == ["clerk.send"]

@@ -10,7 +10,7 @@ class MissingExtra(UsageError, ImportError):
 
 
 if not (find_spec("fastapi") and find_spec("uvicorn")):
-    raise MissingExtra("The inbox needs an extra: pip install 'signoff[inbox]'.")
+    raise MissingExtra('The inbox needs an extra. In your clone of Signoff, run: pip install ".[inbox]"')
 
 from signoff.inbox.app import create_app  # noqa: E402
 from signoff.inbox.server import serve  # noqa: E402

@@ -39,7 +39,7 @@ def create_app(
     approvers: Mapping[str, str] | None = None,
     allowed_hosts: Sequence[str] = (),
 ) -> FastAPI:
-    """The inbox as an ASGI application. Its lifespan picks up threads that were decided and never continued.
+    """The inbox as an ASGI application. Its lifespan continues threads whose requests were decided or have expired.
 
     Args:
         records: The database. An `Agent` will do.

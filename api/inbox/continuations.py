@@ -1,4 +1,4 @@
-"""Carries threads on in the background once their decisions are in the ledger."""
+"""Carries threads on in the background once their requests are decided or have expired."""
 
 import asyncio
 import contextlib
@@ -8,12 +8,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from signoff.core.errors import SignoffError, StorageError, ThreadBusy
+from signoff.cli.words import error_text
+from signoff.core.errors import StorageError, ThreadBusy
 from signoff.core.masking import mask
 from signoff.core.results import RunResult
 from signoff.core.text import clip, visible
+from signoff.inbox.backlog import CUT_SHORT, Expiries, all_left_behind, left_behind
 from signoff.records import Records
-from signoff.storage.database import release, thread_lock
+from signoff.storage.database import thread_lock
 from signoff.storage.ledger import Ledger
 from signoff.storage.records import Turn
 
@@ -23,9 +25,7 @@ BUSY_PAUSE = 0.25
 SHUTDOWN_GRACE = 30
 """Seconds. Cancelling a tool in mid-effect would leave its outcome unknown."""
 BACKLOG_WORKERS = 4
-SCAN_BATCH = 100
-"""Threads per read at start-up, few enough for the page's own reads to slip in between."""
-CUT_SHORT = ("unfinished", "error", "cancelled")
+EXPIRY_PAUSE = 1
 INTERRUPTED = "The run was interrupted before it finished."
 
 log = logging.getLogger("signoff")
@@ -40,9 +40,10 @@ class Failure:
 
 class Continuations:
     def __init__(self, records: Records, resume: Resume) -> None:
-        self._records, self._database, self._resume = records, records.database, resume
+        self._database, self._resume = records.database, resume
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: set[str] = set()
+        self._backlog: asyncio.Queue[str] = asyncio.Queue()
         self._failures: dict[str, Failure] = {}
 
     def start(self, thread_id: str) -> asyncio.Task[None]:
@@ -74,17 +75,19 @@ class Continuations:
 
     @contextlib.asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        backlog = asyncio.create_task(self._pick_up())
+        jobs = [self._pick_up, self._watch_expiries, *[self._work_off_backlog] * BACKLOG_WORKERS]
+        background = [asyncio.create_task(job()) for job in jobs]
         try:
             yield
         finally:
-            backlog.cancel()
+            for task in background:
+                task.cancel()
             if self._tasks:
                 log.warning("Waiting up to %d s for %d running threads.", SHUTDOWN_GRACE, len(self._tasks))
                 await asyncio.wait(self._tasks.values(), timeout=SHUTDOWN_GRACE)
             for task in self._tasks.values():
                 task.cancel()
-            await asyncio.gather(backlog, *self._tasks.values(), return_exceptions=True)
+            await asyncio.gather(*background, *self._tasks.values(), return_exceptions=True)
 
     async def _carry_on(self, thread_id: str) -> None:
         try:
@@ -105,7 +108,7 @@ class Continuations:
             self._wanted.add(thread_id)
             await asyncio.sleep(BUSY_PAUSE)
         except Exception as error:
-            message = str(error) if isinstance(error, SignoffError) else f"{type(error).__name__}: {error}"
+            message = error_text(error)
             log.error("The inbox could not continue a thread. %s", visible(mask(message)))
             turn = None
             with contextlib.suppress(StorageError):
@@ -125,42 +128,37 @@ class Continuations:
         return await self._database.aread(read)
 
     async def _is_locked(self, thread_id: str) -> bool:
-        if lock := await self._database.lock(thread_lock(thread_id)):
-            await release(lock)
-        return lock is None
+        return not await self._database.is_let_go(thread_lock(thread_id))
 
     async def _pick_up(self) -> None:
         """Continues what was decided and left lying. What broke off after a decision is put to a person."""
-        try:
-            threads = await asyncio.to_thread(self._records.threads)
-            unsettled = [each.id for each in threads if each.status == "waiting" or each.stop_reason in CUT_SHORT]
-            backlog = []
-            for start in range(0, len(unsettled), SCAN_BATCH):
-                for turn in await self._database.aread(partial(_left_behind, unsettled[start : start + SCAN_BATCH])):
-                    if turn.status == "waiting":
-                        backlog.append(turn.thread_id)
-                    elif not await self.is_running(turn):
-                        self._failures.setdefault(turn.thread_id, Failure(turn.output or INTERRUPTED, turn))
-        except StorageError as error:
-            log.error("The inbox could not look for threads to continue. %s", mask(str(error)))
-        else:
-            await asyncio.gather(*map(self._work_through, [iter(backlog)] * BACKLOG_WORKERS))
+        with _storage_errors_logged():
+            async for turn in all_left_behind(self._database):
+                if turn.status == "waiting":
+                    self._backlog.put_nowait(turn.thread_id)
+                elif not await self.is_running(turn):
+                    self._failures.setdefault(turn.thread_id, Failure(turn.output or INTERRUPTED, turn))
 
-    async def _work_through(self, thread_ids: Iterator[str]) -> None:
-        for thread_id in thread_ids:
-            await asyncio.shield(self.start(thread_id))
+    async def _watch_expiries(self) -> None:
+        expiries = Expiries(self._database)
+        while True:
+            await asyncio.sleep(EXPIRY_PAUSE)
+            with _storage_errors_logged():
+                async for thread_id in expiries.new():
+                    self._backlog.put_nowait(thread_id)
+
+    async def _work_off_backlog(self) -> None:
+        while True:
+            thread_id = await self._backlog.get()
+            with _storage_errors_logged():
+                turn = await self._database.aread(partial(left_behind, thread_id))  # it may have gone on meanwhile
+                if turn and turn.status == "waiting" and not (thread_id in self._tasks or self.failure(turn)):
+                    await asyncio.shield(self.start(thread_id))
 
 
-def is_stalled(ledger: Ledger, thread_id: str) -> bool:
-    """Whether a waiting thread has an answer, or an expiry, that no run has acted on."""
-    return bool(ledger.requests.unannounced(thread_id)) or not ledger.requests.pending(thread_id, limit=1)
-
-
-def _left_behind(thread_ids: list[str], ledger: Ledger) -> list[Turn]:
-    turns = [ledger.turns.find_current(each) for each in thread_ids if is_stalled(ledger, each)]
-    return [
-        turn
-        for turn in turns
-        if turn
-        and (turn.status == "waiting" or (turn.stop_reason in CUT_SHORT and ledger.requests.any_in_turn(turn.id)))
-    ]
+@contextlib.contextmanager
+def _storage_errors_logged() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        log.error("The inbox could not look for threads to continue. %s", mask(str(error)))

@@ -1,6 +1,5 @@
 """Who may talk to the inbox: the right host, the page's own origin, and an approver's token."""
 
-import getpass
 import hashlib
 import ipaddress
 import re
@@ -10,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
+from signoff.cli.words import user_name
 from signoff.core.errors import UsageError
 from signoff.core.limits import check_id
 
@@ -29,7 +29,7 @@ HEADERS = {
 
 
 def own_token() -> dict[str, str]:
-    return {getpass.getuser(): secrets.token_urlsafe(24)}
+    return {user_name(): secrets.token_urlsafe(24)}
 
 
 class Guard:

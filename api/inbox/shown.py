@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from signoff.cli.words import tool_name
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import ANSWERS, Request
 from signoff.core.text import visible
@@ -22,7 +23,8 @@ def all_visible(value: Any) -> Any:
 
 def card(request: Request) -> dict[str, Any]:
     return {
-        **request.model_dump(include={"id", "kind", "tool", "reason", "rule", "task", "created_at", "expires_at"}),
+        **request.model_dump(include={"id", "kind", "agent", "reason", "rule", "task", "created_at", "expires_at"}),
+        "tool": tool_name(request),
         "answers": list(ANSWERS[request.kind]),
         "args": [] if request.kind == "task" else [_argument(*item) for item in request.args.items()],
         "preview": _blocks(request.preview),

@@ -126,12 +126,13 @@ function headingOf({ kind, tool }) {
 
 const timing = (request) => (request.expires_at ? `Expires ${when(request.expires_at)}` : when(request.created_at));
 
-function details({ kind, reason, rule, context, preview, args }) {
+function details({ kind, agent, reason, rule, context, preview, args }) {
   const isWarning = kind === "outcome" || reason.includes("Warning:");
   const blocks = preview.map((block) => el(`span.${block.kind}`, marked(block.parts)));
   const length = lengthNote(preview.flatMap((block) => block.parts));
   return el(
     "div.details",
+    agent && el("p.prose", `Asked by the sub-agent ${agent}.`),
     reason && el(isWarning ? "p.prose.warning" : "p.prose.reason", reason),
     blocks.length > 0 && el("div", el("h4", "Preview", length), el("pre.preview", blocks)),
     args.length > 0 && el("div", el("h4", "Arguments"), el("dl", args.flatMap(argument))),
