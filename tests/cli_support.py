@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE
 import json
 import os
 import shlex
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,10 @@ def pay(to: str, amount: float = 1) -> str:
 
 agent = Agent("own-model", tools=[pay], system_prompt="Own prompt.", db="own.db", budget=Budget(max_tokens=900_000))
 '''
+FAMILY = f"""{OWN_AGENT}
+agent = agent.replace(tools=[pay, agent.replace(name="clerk").as_tool()])
+"""
+"""An agent and its sub-agent, each with a tool called `pay`."""
 
 
 @dataclass
@@ -63,6 +68,12 @@ def paid(folder="."):
 def printed_command(ended, verb):
     line = next(line for line in (ended.out + ended.err).splitlines() if f"signoff {verb} " in line)
     return shlex.split(line[line.rindex(f"signoff {verb} ") :])[1:]
+
+
+def process(*argv, **options):
+    """The command in a process of its own, for what depends on real streams."""
+    ended = subprocess.run([sys.executable, "-m", "signoff", *argv], capture_output=True, **options)
+    return Ended(ended.returncode, ended.stdout.decode(), ended.stderr.decode())
 
 
 def write(path, text):

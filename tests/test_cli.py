@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from signoff import Request, testing
-from tests.cli_support import OWN, configure, paid, printed_command, write
+from tests.cli_support import OWN, OWN_AGENT, configure, paid, printed_command, process, write
 from tests.model_server import call, fail, say
 
 pytest_plugins = ["tests.cli_support"]
@@ -215,7 +215,8 @@ def test_the_doctor_reports_and_fails_only_for_what_an_agent_needs(cli, model_se
 
 
 def test_init_writes_an_agent_that_runs_and_overwrites_nothing(cli, model_server):
-    assert cli("init").code == 0
+    begun = cli("init")
+    assert begun.code == 0 and 'pip install ".[studio]"' in begun.out
     assert "nothing was written" in cli("init").error
     model_server.replies = [call("refund", order_id="A-17", amount=25), "Refunded."]
     assert cli("approve", *cli("run", "Refund A-17", "--agent", "agent.py", "--json").ids).code == 0
@@ -234,3 +235,61 @@ def test_reading_loads_no_model_library_and_nothing_from_the_working_folder(fold
     ended = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert '"to": "张三"' in ended.stdout and "pydantic_settings" in ended.stderr
     assert not any(name in ended.stderr for name in ("langgraph", "langchain", "openai"))
+
+
+@pytest.mark.parametrize("link", [".signoff", ".signoff/signoff.db", ".signoff/signoff.db.locks"])
+def test_the_default_database_is_not_reached_through_a_link(cli, model_server, tmp_path, link):
+    model_server.replies = lambda body: "Hello."
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    Path(link).parent.mkdir(exist_ok=True)
+    Path(link).symlink_to(elsewhere / "new.db" if link.endswith(".db") else elsewhere)
+    write("own.py", OWN_AGENT.replace('db="own.db", ', ""))
+    for argv in (["run", "Hi"], ["run", "Hi", *OWN], ["pending"]):
+        refused = cli(*argv)
+        assert refused.code == 2 and f"{link} is a link" in refused.error
+    assert not list(elsewhere.iterdir())
+    assert cli("run", "Hi", "--db", elsewhere / "named.db").code == 0
+
+
+def test_the_printed_restore_command_undoes_a_turn_from_any_folder(cli, model_server, folder, monkeypatch):
+    note, draft = write(folder / "my notes/it's a.md", "old"), write(folder / "my notes/old drafts/b.md", "draft")
+    rewrites = [call("write_file", path=note.name, content=text) for text in ("new", "newer")]
+    model_server.replies = [*rewrites, call("delete_file", path="old drafts"), "Done.", "Hello."]
+    ended = cli("run", "Tidy", "--workspace", "my notes", "--thread", "t")
+    for _ in range(3):
+        ended = cli(*printed_command(ended, "approve"))
+    assert (note.read_text(), draft.exists()) == ("newer", False)
+    assert ended.err.count("signoff restore") == 1
+    assert "signoff restore" not in cli("run", "Hi", "--thread", "t").err
+
+    monkeypatch.chdir(folder.parent)
+    assert cli(*printed_command(ended, "restore")).code == 0
+    assert (note.read_text(), draft.read_text()) == ("old", "draft")
+
+
+@pytest.mark.parametrize(
+    ("argv", "piped"), [(["run"], b"caf\xe9"), (["chat"], b"caf\xe9"), (["run", "caf\udce9"], b"")]
+)
+def test_a_task_that_is_not_utf_8_is_refused(cli, model_server, monkeypatch, argv, piped):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped), encoding="utf-8"))
+    ended = cli(*argv)
+    assert ended.code == 2 and "not UTF-8" in ended.error and not model_server.requests
+
+
+def test_one_checkpoint_is_counted_in_the_singular(cli, monkeypatch):
+    monkeypatch.setattr("signoff.Records.prune", lambda *_: 1)
+    assert "1 old checkpoint." in cli("prune").out
+
+
+def test_what_a_tools_child_process_prints_stays_out_of_the_json(folder, model_server):
+    write("own.py", OWN_AGENT.replace("""print("a tool's own output")""", """__import__("os").system("echo child")"""))
+    configure('rules = [{action = "allow", tool = "pay"}]')
+    model_server.replies = [call("pay", to="a"), "Done."]
+    ended = process("run", "Pay", "--json", *OWN)
+    assert (ended.json["output"], ended.err) == ("Done.", "child\n")
+
+
+@pytest.mark.parametrize(("closed", "out"), [("2>&-", "[]\n"), ("<&- >&- 2>&-", "")])
+def test_a_command_works_with_standard_streams_closed(folder, closed, out):
+    command = f"{shlex.quote(sys.executable)} -m signoff threads --json {closed}"
+    assert subprocess.check_output(command, shell=True, text=True) == out

@@ -5,15 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from signoff import Records, testing
-from tests.cli_support import OWN, OWN_AGENT, configure, paid, printed_command, write
+from tests.cli_support import FAMILY, OWN, OWN_AGENT, configure, paid, printed_command, write
 from tests.model_server import ModelServer, call
 
 pytest_plugins = ["tests.cli_support"]
 
+TOKEN = "0123456789abcdef0123"
 
+
+@pytest.mark.usefixtures("no_default_server")
 def test_approve_uses_the_model_workspace_and_server_that_began_the_run(cli, model_server, folder, monkeypatch):
     write("notes/keep", "")
     model_server.replies = [call("write_file", path="a.md", content="x"), "Done."]
@@ -23,7 +27,6 @@ def test_approve_uses_the_model_workspace_and_server_that_began_the_run(cli, mod
 
     monkeypatch.chdir(folder.parent)
     monkeypatch.delenv("OPENAI_BASE_URL")
-    monkeypatch.setattr("signoff.models.source.OPENAI_URL", "no default")  # a failure here must stay on loopback
     configure('model = "second"\nworkspace = "."')
     db, asked = ("--db", "work/.signoff/signoff.db"), len(model_server.requests)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-another-server")
@@ -97,22 +100,97 @@ def test_an_agent_that_cannot_be_loaded_is_explained(cli, source, named, fix):
     assert ended.code == 2 and fix in ended.error
 
 
-def test_the_inbox_continues_a_thread_with_the_agent_that_began_it(cli, own, monkeypatch):
-    import httpx2
+def approve_in_the_inbox(request_id, *flags):
+    """The settings must name an approver with `TOKEN`."""
+    command = [sys.executable, "-m", "signoff", "inbox", "--port", "0", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as inbox:
+        try:
+            url = inbox.stdout.readline().split()[-1]
+            answers = {"answers": [{"request_id": request_id, "type": "approve"}]}
+            headers = {"Authorization": f"Bearer {TOKEN}"}
+            httpx2.post(f"{url}api/decide", json=answers, headers=headers, trust_env=False).raise_for_status()
+        finally:
+            inbox.terminate()  # it waits for the runs that it started
+            inbox.communicate()
 
-    configure('[approvers]\nann = "0123456789abcdef0123"')
-    with ModelServer([call("pay", to="a"), "Done."]) as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        (request_id,) = cli("run", "Pay", "--json", "--thread", "t", *OWN).ids
-        command = [sys.executable, "-m", "signoff", "inbox", "--port", "0", "--db", "own.db"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as inbox:
-            try:
-                url = inbox.stdout.readline().split()[-1]
-                answers = {"answers": [{"request_id": request_id, "type": "approve"}]}
-                headers = {"Authorization": "Bearer 0123456789abcdef0123"}
-                httpx2.post(f"{url}api/decide", json=answers, headers=headers, trust_env=False).raise_for_status()
-            finally:
-                inbox.terminate()  # it waits for the runs that it started
-                inbox.communicate()
+
+def test_the_inbox_continues_a_thread_with_the_agent_that_began_it(cli, own, model_server):
+    configure(f'[approvers]\nann = "{TOKEN}"')
+    model_server.replies = [call("pay", to="a"), "Done."]
+    (request_id,) = cli("run", "Pay", "--json", "--thread", "t", *OWN).ids
+    approve_in_the_inbox(request_id, "--db", "own.db")
     records = Records("own.db")
     assert (records.result("t").output, records.request(request_id).decision.by, paid()) == ("Done.", "ann", ["a 1"])
+
+
+def test_the_inboxs_own_settings_do_not_reach_a_thread(cli, model_server, monkeypatch):
+    kept = write("kept.md", "")
+    begun = write("../begun.toml", 'prompt = "Begun."\nrules = [{action = "deny", tool = "delete_file"}]')
+    inboxs = write("../inbox.toml", f'prompt = "Inbox."\n[approvers]\nann = "{TOKEN}"')
+    model_server.replies = [call("write_file", path="a", content=""), call("delete_file", path="kept.md"), "Done."]
+    (request_id,) = cli("run", "Go", "--json", "--thread", "t", "--config", begun).ids
+    origin = Records().origin_of("t")
+
+    monkeypatch.setenv("SIGNOFF_RULES", '[{"action": "allow", "tool": "delete_file"}]')
+    approve_in_the_inbox(request_id, "--config", inboxs)
+    assert Records().result("t").output == "Done." and kept.exists()
+    assert model_server.asked("answer")[-1]["messages"][0]["content"].startswith("Begun.")
+    assert Records().origin_of("t") == origin
+
+
+@pytest.fixture
+def no_default_server(monkeypatch):
+    """A test that fails must still stay on loopback."""
+    monkeypatch.setattr("signoff.models.source.OPENAI_URL", "no default")
+
+
+def test_a_thread_keeps_its_server_until_another_is_given(cli, model_server, monkeypatch, no_default_server):
+    model_server.replies = [call("write_file", path=name, content="") for name in "abc"]
+    ids = cli("run", "Write", "--json").ids
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    ids = cli("approve", *ids, "--model", "other", "--json").ids
+    assert model_server.requests[-1]["model"] == "other"
+
+    with ModelServer(["Done."]) as usual:
+        configure(f'base_url = "{usual.url}"')
+        ids = cli("approve", *ids, "--json").ids
+        assert not usual.requests
+        monkeypatch.setenv("OPENAI_BASE_URL", usual.url)
+        assert cli("approve", *ids).out == "Done.\n"
+
+
+def test_a_thread_follows_a_correction_to_the_files_server(cli, no_default_server):
+    configure('base_url = "a typo"')
+    assert cli("run", "Hi", "--thread", "t").code == 1
+    with ModelServer(["Hello."]) as server:
+        configure(f'base_url = "{server.url}"')
+        assert cli("resume", "t").out == "Hello.\n"
+
+
+def test_another_model_does_not_take_an_own_agent_off_the_server_in_its_code(cli, no_default_server, monkeypatch):
+    with ModelServer([call("pay", to="a"), "Done."]) as server:
+        source = OWN_AGENT.replace('"own-model"', f'Model("own-model", base_url="{server.url}")')
+        write("own.py", f"from signoff.models import Model\n{source}")
+        ids = cli("run", "Pay", "--json", *OWN).ids
+        refused = cli("approve", *ids, "--db", "own.db", "--model", "other")
+        assert refused.code == 2 and "Set OPENAI_BASE_URL" in refused.error and paid() == []
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert cli("approve", *ids, "--db", "own.db", "--model", "other").out == "Done.\n"
+
+
+def test_deleting_a_servers_thread_says_what_the_server_keeps(cli, make_agent, db):
+    agent = make_agent(["Hello.", "Hello."])
+    agent.invoke("Hi", "here")
+    agent.origin["server"] = {}
+    agent.invoke("Hi", "there")
+    assert "server" not in cli("delete", "here", "--yes", "--db", db).err
+    assert "still keeps the conversation" in cli("delete", "there", "--yes", "--json", "--db", db).err
+
+
+def test_always_for_a_sub_agents_tool_leaves_its_namesake_waiting(cli, model_server):
+    write("own.py", FAMILY)
+    model_server.replies = [call("clerk", task="Pay b.") + call("pay", to="a"), call("pay", to="b"), "Paid b."]
+    waiting = {each["agent"]: each["id"] for each in cli("run", "Pay", "--json", *OWN).json["pending"]}
+    shown = cli("pending", *OWN).out
+    assert "Run pay?" in shown and "Run clerk.pay?" in shown and shown.count("Asked by the sub-agent clerk.") == 1
+    assert cli("approve", waiting["clerk"], "--always", "--json", *OWN).ids == [waiting[None]]

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from signoff import Records
-from tests.cli_support import OWN_AGENT, paid, write
+from tests.cli_support import FAMILY, OWN_AGENT, paid, write
 from tests.model_server import call, say
 
 pytest_plugins = ["tests.cli_support"]
@@ -129,3 +129,46 @@ def test_typing_ahead_and_ctrl_c_approve_nothing_and_lose_nothing(terminal, mode
     model_server.replies = ["Done."]
     assert cli("approve", left.id, "--db", "own.db").code == 0
     assert paid() == ["a 1", "b 1"]
+
+
+NOISY = f"""{OWN_AGENT}
+import logging, subprocess, sys
+
+logging.basicConfig()
+
+@tool(read_only=True)
+def look(text: str) -> str:
+    print("print", text)
+    print("stderr", text, file=sys.stderr)
+    logging.warning("log %s", text)
+    subprocess.run(["echo", "child", text])
+    print("unfinished", text, end="")
+    return "Seen."
+
+agent = agent.replace(tools=[pay, look])
+"""
+
+
+def test_what_a_tool_prints_is_spelt_out_before_the_prompt(terminal, model_server):
+    write("own.py", NOISY)
+    model_server.replies = [call("look", text="\x1b[8m\u202e"), pay("a"), "Done."]
+    child = terminal("run", "Pay")
+    child.expect("Run pay")
+    for source in ("print", "stderr", "log", "child", "unfinished"):
+        assert f"{source} \\x1b[8m\\u202e" in child.before
+    answer(child, "n\x01\x0by")  # Ctrl-A and Ctrl-K: the line can still be edited
+    assert exit_code(child) == 0 and paid() == ["a 1"]
+    assert "\x1b[8m" not in child.logfile_read.getvalue()
+
+
+def test_always_at_the_prompt_covers_one_agents_tool(terminal, model_server):
+    write("own.py", FAMILY)
+    model_server.replies = [call("clerk", task="Pay b.") + pay("a"), pay("b")]
+    child = terminal("run", "Pay", "--thread", "t")
+    child.expect("All 2:")
+    child.expect(ASKS)
+    assert "[a]lways" not in child.before
+    child.sendline("o")
+    answer(child, "a", "l")
+    assert exit_code(child) == 3
+    assert len(Records("own.db").pending()) == len(Records("own.db").grants("t")) == 1

@@ -177,6 +177,8 @@ def test_a_plugin_is_loaded_only_when_it_is_named(cli, asked, monkeypatch, tmp_p
         ('api_key = "sk-0123456789abcdefghijklmn"', "OPENAI_API_KEY"),
         ('_env_file = ".env"', "_env_file is not a setting"),
         ("model = gpt", "line 1"),
+        ('\nmodel =\u00a0"x"', "line 2, column 8). The character there is a no-break space."),
+        ("model = “x”", "left double quotation mark"),
     ],
 )
 def test_a_typo_names_the_key(cli, text, said):

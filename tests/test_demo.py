@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from signoff.demo import Order, build_shop, shop
@@ -28,6 +33,15 @@ def test_with_no_terminal_the_demo_answers_itself_and_leaves_nothing(cli, folder
     for said in ("is scripted", "answers its own prompts", "Charged 67", "New plan", "high risk", "3 of the shop's 3"):
         assert said in ended.out
     assert set(tmp_path.rglob("*")) == {folder, folder / mine}
+
+
+@pytest.mark.parametrize("launcher", ["python -m", "uv run"])
+def test_the_closing_hint_works_in_a_shell_with_no_signoff_on_its_path(cli, folder, monkeypatch, launcher):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent if launcher == "uv run" else folder))
+    monkeypatch.setenv("UV_RUN_RECURSION_DEPTH", "1" if launcher == "uv run" else "")
+    hint = next(line for line in cli("demo", "A latte").out.splitlines() if "signoff init" in line)
+    subprocess.run(hint, shell=True, check=True, env=os.environ | {"PATH": str(folder)})
+    assert list(folder.rglob("agent.py"))
 
 
 def test_the_same_shop_runs_on_a_model_server(cli, model_server):

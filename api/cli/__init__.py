@@ -1,6 +1,5 @@
 """The `signoff` command. Each subcommand's module is imported only when it runs, to keep start-up quick."""
 
-import contextlib
 import io
 import os
 import pkgutil
@@ -17,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows, or an ASCII locale, could not carry the text
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape")  # as in `argv`, so that one check serves both
     try:
         args = build_parser().parse_args(argv)
     except SystemExit as ending:
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     screen = Screen(as_json=getattr(args, "json", False), debug=args.debug)
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # what a tool prints must not get into the answer or the JSON
+        with screen.stray:
             return pkgutil.resolve_name(f"signoff.cli.{args.handler}")(args, screen) or 0
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -13,8 +13,10 @@ from signoff.cli.importing import import_agent
 from signoff.cli.locations import secret_file, user_config_file
 from signoff.cli.origin import config_for_thread, sealed_origin
 from signoff.core.errors import UsageError
+from signoff.core.text import without_credentials
 from signoff.middleware import Audit, load_plugins
 from signoff.models import Model
+from signoff.models.source import default_url
 from signoff.records import Records
 from signoff.tools.tool import Tool
 from signoff.tools.workspace import Workspace
@@ -67,7 +69,20 @@ def own_agent(config: Config) -> Agent:
         raise UsageError(f"{misfit} is for the workspace assistant, and {config.agent} has its own tools. Drop one.")
     if not config.model and (misfit := next((name for name in OF_THE_MODEL if getattr(config, name)), None)):
         raise UsageError(f"{misfit} goes with `model`. Set that too, or set it in the code of {config.agent}.")
-    return import_agent(config)
+    agent = import_agent(config)
+    if (config.model or config.route_model or config.check_model) and not config.base_url:
+        _refuse_to_change_server(agent.settings.model, config)
+    return agent
+
+
+def _refuse_to_change_server(model: Model, config: Config) -> None:
+    """The default server must not get the conversation by chance, nor the agent's server the default key."""
+    url = model._source.url
+    if url and url.rstrip("/") != default_url().rstrip("/"):
+        raise UsageError(
+            f"The code of {config.agent} names its own server, {without_credentials(url)}. "
+            "Set OPENAI_BASE_URL, and OPENAI_API_KEY, to say which one serves the other model."
+        )
 
 
 def main_model(config: Config) -> Model:

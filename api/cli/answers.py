@@ -1,30 +1,28 @@
 """Makes decisions from what an approver typed, at a prompt or as flags."""
 
-import getpass
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
 
+from signoff.cli.words import user_name
 from signoff.core.errors import UsageError
 from signoff.core.exact_json import read_edit
 from signoff.core.requests import Decision, Request
 
 
 def approver(name: str | None) -> str:
-    try:
-        return name or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "terminal"
+    return name or user_name()
+
+
+def is_same_tool(one: Request, other: Request) -> bool:
+    """Two agents' tools can share a name and nothing else."""
+    return one.kind == other.kind == "tool" and (one.tool, one.agent) == (other.tool, other.agent)
 
 
 def always(request: Request, waiting: Iterable[Request], by: str) -> list[Decision]:
     """The grant, and approvals for the waiting calls that it would have let through."""
-    covered = [
-        each
-        for each in waiting
-        if (each.kind, each.tool, each.rule) == ("tool", request.tool, None) and each.id != request.id
-    ]
+    covered = [each for each in waiting if is_same_tool(each, request) and each.rule is None and each.id != request.id]
     return [request.approve(by=by, always=True), *(each.approve(by=by) for each in covered)]
 
 

@@ -1,13 +1,14 @@
-"""A request as its approver sees it: whole, with the exact arguments."""
+"""A request as its approver sees it: whole, with the exact arguments, and the commands that answer it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from signoff.cli.screen import brief, plain
+from signoff.cli.screen import Screen, brief, command_line, plain
+from signoff.cli.words import tool_name
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 
@@ -15,7 +16,7 @@ LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def subject(request: Request) -> str:
-    return brief(request.tool or "this task", 64)
+    return brief(tool_name(request) or "this task", 129)
 
 
 def local_time(moment: datetime) -> str:
@@ -35,6 +36,23 @@ def card(request: Request, label: str = "") -> Panel:
     )
 
 
+def show_waiting(screen: Screen, batch: Sequence[Request], db_flag: Sequence[str], cards: bool = True) -> None:
+    """The requests of one thread, and the commands that answer them."""
+    for request in batch if cards else ():
+        screen.say(card(request))
+    screen.say("Saved, and waiting for a decision:")
+    for command in answer_commands(batch, db_flag):
+        screen.say(f"  {command}", "bold")
+
+
+def answer_commands(batch: Sequence[Request], db_flag: Sequence[str]) -> list[str]:
+    ids = [each.id for each in batch if each.kind != "outcome"]
+    commands = [[verb, *ids] for verb in ("approve", "reject") if ids]
+    for request in (each for each in batch if each.kind == "outcome"):
+        commands += [["outcome", request.id, answer] for answer in ("happened", "not-happened", "retry")]
+    return [command_line(*words, *db_flag) for words in commands]
+
+
 def _contents(request: Request) -> Iterator[RenderableType]:
     if request.kind == "task":
         yield plain(request.task, "bold")
@@ -45,6 +63,8 @@ def _contents(request: Request) -> Iterator[RenderableType]:
         lines = request.preview.removesuffix("\n").split("\n")
         yield from (plain(line, LINE_STYLES.get(line[:1], "")) for line in lines)
     yield ""
+    if request.agent:
+        yield plain(f"Asked by the sub-agent {request.agent}.", "bold")
     yield plain(request.reason, "yellow")
     if request.context:
         yield plain(f"Context: {exact_json(request.context)}", "dim")

@@ -5,7 +5,9 @@ Nothing is read from the working folder unless a flag names it.
 
 import difflib
 import os
+import re
 import tomllib
+import unicodedata
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import fields
@@ -36,6 +38,8 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 LIMITS = [each.name for each in fields(Budget)]
 FLAGS = ("agent", "model", "db", "workspace", "commands", "unattended", "audit")
+CAN_HOLD_PASSWORDS = ("db", "base_url", "mcp", "approvers")
+"""No thread stores these."""
 OF_THE_MODEL = ("api", "fallbacks", "price")
 OF_THE_ASSISTANT = ("workspace", "commands", "protected")
 OF_ONE_AGENT = (
@@ -129,13 +133,16 @@ class Config(BaseSettings):
 
 
 def load_config(args: Namespace, earlier: Layer | None = None, earlier_file: str | None = None) -> Config:
-    """`earlier` and `earlier_file` are what a thread began with."""
+    """`earlier` and `earlier_file` are what a thread began with. With `args.as_begun`, no variable adds to that."""
     named = getattr(args, "config", None) or earlier_file
     path = Path(named).expanduser().absolute() if named else user_config_file()
     written = _read_file(path) if named or path.exists() else {}
     _validate(written, str(path))
     written = _anchored(written, path.parent)
-    overrides = reduce(_merged, [_environment(), earlier or {}, _flags(args)])
+    variables = _environment()
+    if getattr(args, "as_begun", False):
+        variables = {key: value for key, value in variables.items() if key in CAN_HOLD_PASSWORDS}
+    overrides = reduce(_merged, [variables, earlier or {}, _flags(args)])
     if not named and overrides.get("agent") not in (None, written.get("agent")):
         written = {key: value for key, value in written.items() if key not in OF_ONE_AGENT}  # meant for another
     config = _validate(_merged(written, overrides), "a flag or a SIGNOFF_ variable")
@@ -145,13 +152,20 @@ def load_config(args: Namespace, earlier: Layer | None = None, earlier_file: str
 
 def _read_file(path: Path) -> Layer:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Name another file with --config.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8. Save it again in that encoding.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        raise UsageError(f"{path} is not valid TOML: {error}.{_look_alike(text, error)}") from None
+
+
+def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Text from a web page or a word processor has spaces and quotes that only look right."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if char.isascii() else f" The character there is a {unicodedata.name(char, ascii(char)).lower()}."
 
 
 def _environment() -> Layer:

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from signoff.agent import Agent
+from signoff.cli.cards import show_waiting
 from signoff.cli.lines import check_warning, usage_line
 from signoff.cli.progress import Progress
-from signoff.cli.reading import show_waiting
 from signoff.cli.screen import Fix, Screen, command_line
+from signoff.cli.undoing import undo_command
 from signoff.core.concurrency import run_sync
 from signoff.core.errors import SignoffError, ThreadWaiting, UsageError
 from signoff.core.requests import Decision, Request
 from signoff.core.results import RunResult
+from signoff.core.text import storable
 from signoff.core.usage import Budget
 from signoff.graph.run import Run
 from signoff.records import Records
@@ -41,6 +43,8 @@ class Conversation:
 
     def send(self, message: str, **options: Any) -> RunResult:
         assert isinstance(self.records, Agent)
+        if storable(message) != message:
+            raise UsageError("The task is not UTF-8. Convert it to that encoding, and give it again.")
         try:
             result = self._watch(self.records.stream(message, self.thread_id, **options))
         except ThreadWaiting:
@@ -63,6 +67,8 @@ class Conversation:
             show_waiting(screen, result.pending, self.db_flag, cards=self.ask is None)
         elif result.status == "stopped" and (command := self._command_after(result.stop_reason or "")):
             screen.note(f"To carry on: {command}")
+        if result.status != "waiting" and (command := undo_command(self.records, result)):
+            screen.note(f"To bring back what was deleted or overwritten: {command}", "dim")
         screen.note(usage_line(result))
         return EXIT_CODES[result.status]
 

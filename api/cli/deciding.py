@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from signoff.cli.answers import always, approver, edited
+from signoff.cli.cards import answer_commands
 from signoff.cli.lines import decision_line
 from signoff.cli.locations import open_records
-from signoff.cli.reading import answer_commands
 from signoff.cli.screen import Fix, Screen
 from signoff.core.errors import InvalidDecision, UsageError
 from signoff.core.requests import Decision, Request

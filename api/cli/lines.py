@@ -1,5 +1,6 @@
 """One-line accounts of what a run did, the same while it runs and when it is shown later."""
 
+import re
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -13,6 +14,8 @@ from signoff.core.schemas import TaskRouting
 
 MARKS = {"ok": ("✓", "green"), "error": ("✗", "red"), "unknown": ("?", "magenta")}
 NOT_RUN = ("–", "yellow")
+UNDO_HINT = re.compile(r" The user can undo this with `[^`]*(`\.)?")
+"""A command that is cut short would not work. The whole one follows the turn."""
 DECIDED = {
     "approve": "approved",
     "edit": "edited and approved",
@@ -37,11 +40,12 @@ def step_line(step: Step, agent: str | None = None) -> Text:
     mark, colour = MARKS.get(step.status, NOT_RUN)
     name = "/".join(filter(None, [agent or step.agent, step.name]))
     arguments = " ".join(f"{key}={exact_json(value)}" for key, value in (step.args or {}).items())
+    result = UNDO_HINT.sub("", step.result)
     return Text.assemble(
         plain(f"{mark} ", colour),
         plain(brief(name), "bold"),
         plain(f" {brief(arguments, 76 - min(len(name), 40))}"),
-        plain(f"\n  {brief(step.result, 76 if step.status == 'ok' else 200)}" if step.result else "", "dim"),
+        plain(f"\n  {brief(result, 76 if step.status == 'ok' else 200)}" if result else "", "dim"),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
+from signoff.core.errors import UsageError
 from signoff.records import Records
 from signoff.storage.database import DEFAULT_PATH
 
@@ -19,20 +20,29 @@ def secret_file() -> Path:
 
 
 def open_records(args: Namespace) -> Records:
-    """The database that is named, or else the named agent's own, or else the one in the working folder."""
-    db = (os.getenv("SIGNOFF_DB") or None) if args.db is None else args.db
+    records = Records(_database(args))
+    if records.database.address == os.path.abspath(DEFAULT_PATH):  # it may have come with a cloned folder
+        paths = (os.path.dirname(records.database.address), *records.database.own_paths)
+        if link := next(filter(os.path.islink, paths), None):
+            raise UsageError(f"{link} is a link, which could lead anywhere. Remove it, or name a database with --db.")
+    return records
+
+
+def _database(args: Namespace) -> str | None:
+    """The one that is named, or else the named agent's own, or else the one in the working folder."""
+    db: str | None = (os.getenv("SIGNOFF_DB") or None) if args.db is None else args.db
     if db is not None or not (args.config or args.agent or _has_standing_settings()):
-        return Records(db)
+        return db
 
     from signoff.cli.config import load_config
 
     config = load_config(args)
     if config.db or not config.agent:
-        return Records(config.db)
+        return config.db
 
     from signoff.cli.importing import import_agent
 
-    return Records(import_agent(config).database.address)
+    return import_agent(config).database.address
 
 
 def db_flag(args: Namespace, records: Records) -> list[str]:

@@ -7,7 +7,6 @@ origin is sealed with a secret from the user's own folder, and holds only for it
 import contextlib
 import hmac
 import os
-import re
 import secrets
 import tempfile
 from argparse import Namespace
@@ -16,14 +15,13 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from signoff.cli.config import Config, load_config
+from signoff.cli.config import CAN_HOLD_PASSWORDS, Config, load_config
 from signoff.cli.locations import secret_file
 from signoff.core.errors import UsageError
+from signoff.core.text import without_credentials
 from signoff.records import Records
 
 ALWAYS_KEPT = {"agent", "agent_folder", "workspace", "model", "route_model", "check_model"}
-NEVER_KEPT = {"db", "base_url", "mcp", "approvers"}
-"""These can hold passwords."""
 
 
 class Origin(BaseModel, frozen=True):
@@ -33,17 +31,20 @@ class Origin(BaseModel, frozen=True):
     settings: dict[str, Any]
     """Flags and variables. The file is read afresh, so that a new rule applies to an old thread."""
     base_url: str | None
+    url_beats_file: bool = False
+    """It came from a variable. One that came from the file follows the file."""
     key_mark: str
     """Tells whether the API key is still the same, without holding it."""
 
 
 def sealed_origin(config: Config, records: Records, thread_id: str) -> dict[str, Any]:
-    kept = {key: value for key, value in config.overrides.items() if key not in NEVER_KEPT}
+    kept = {key: value for key, value in config.overrides.items() if key not in CAN_HOLD_PASSWORDS}
     origin = Origin(
         folder=os.getcwd(),
         config_file=str(config.named_file) if config.named_file else None,
         settings=kept | config.model_dump(include=ALWAYS_KEPT),
-        base_url=config.base_url and re.sub(r"[^/]*@|[?].*", "", config.base_url),
+        base_url=config.base_url and without_credentials(config.base_url),
+        url_beats_file="base_url" in config.overrides,
         key_mark=_key_mark(),
     ).model_dump_json()
     return {"command": origin, "seal": _seal(origin, records, thread_id)}
@@ -68,13 +69,14 @@ def config_for_thread(args: Namespace, records: Records, thread_id: str) -> tupl
             "database, name the thread's agent: --agent MODULE:NAME, or --workspace FOLDER for the assistant."
         )
     config = load_config(args, origin.settings, origin.config_file)
-    if origin.base_url and not config.base_url and not getattr(args, "model", None):
+    has_new_url = "base_url" in config.overrides or (config.base_url and not origin.url_beats_file)
+    if origin.base_url and not has_new_url:
         if os.getenv("OPENAI_API_KEY") and _key_mark() != origin.key_mark:
             raise UsageError(
                 f"This thread began on {origin.base_url} with another key, so the current key was not sent there. "
                 "Set OPENAI_BASE_URL to the server that the key is for."
             )
-        config.base_url = origin.base_url
+        config.base_url = config.overrides["base_url"] = origin.base_url
     return config, os.getcwd() if is_named or not config.agent else origin.folder
 
 

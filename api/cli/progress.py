@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from rich.status import Status
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 from signoff.cli.lines import plan_lines, routing_line, step_line
@@ -23,7 +24,16 @@ class Progress:
 
     def __init__(self, screen: Screen, pace: float = 0) -> None:
         self._screen, self._pace = screen, pace
-        self._status = Status("", console=screen.err)
+        self._spinner = Spinner("dots", style="status.spinner")
+        # Rich's own redirection would obey the escape sequences in what a tool prints.
+        self._status = Live(
+            self._spinner,
+            console=screen.err,
+            transient=True,
+            refresh_per_second=12.5,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         self._tools: dict[str, str] = {}
         self._is_mid_line = False
         self.streamed = ""
@@ -37,6 +47,7 @@ class Progress:
         finally:
             self._end_line()
             self._status.stop()
+            self._screen.stray.catch_up()
         return run.result
 
     def _show(self, event: Event) -> None:
@@ -65,8 +76,8 @@ class Progress:
     def _spin(self, activity: str) -> None:
         self._end_line()
         if self._screen.err.is_terminal and not self._screen.as_json:
-            self._status.update(plain(f"{brief(activity, 60)}…", "dim"))
-            self._status.start()
+            self._spinner.update(text=plain(f"{brief(activity, 60)}…", "dim"))
+            self._status.start(refresh=True)
 
     def _write(self, text: str) -> None:
         self._status.stop()
@@ -79,6 +90,7 @@ class Progress:
 
     def _lines(self, lines: Sequence[Text]) -> None:
         self._end_line()
+        self._screen.stray.catch_up()
         for line in lines if not self._screen.as_json else ():
             self._screen.note(line)
             time.sleep(self._pace * 6)

@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.panel import Panel
 from rich.segment import SegmentLines
 
-from signoff.cli.answers import always, read_value
+from signoff.cli.answers import always, is_same_tool, read_value
 from signoff.cli.cards import argument_name, card, subject
 from signoff.cli.screen import Screen, brief
 from signoff.core.errors import AlreadyDecided, InvalidDecision, LimitExceeded
@@ -76,7 +76,7 @@ class Prompt:
             self._screen.note(f"That is {len(lines):,} lines. Scroll up to read it from the start.", "bold yellow")
 
     def _at_one_go(self, batch: Sequence[Request]) -> list[Decision]:
-        is_one_tool = {(each.kind, each.tool) for each in batch} == {("tool", batch[0].tool)}
+        is_one_tool = all(is_same_tool(each, batch[0]) for each in batch)
         choice, text = self._choose(f"All {len(batch)}", ["yes", "no", *["always"] * is_one_tool, "one"])
         if choice == "one":
             return []

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from rich.text import Text
 
-from signoff.cli.cards import card, local_time
+from signoff.cli.cards import local_time, show_waiting
 from signoff.cli.lines import check_warning, decision_line, plan_lines, routing_line, step_line, usage_line
 from signoff.cli.locations import db_flag, open_records
-from signoff.cli.screen import Screen, brief, command_line, plain
+from signoff.cli.screen import Screen, brief, plain
 from signoff.core.requests import Request
 from signoff.core.results import RunResult, ThreadInfo
 
@@ -61,23 +61,6 @@ def show(args: Namespace, screen: Screen) -> None:
     if latest.pending:
         show_waiting(screen, latest.pending, db_flag(args, records))
     return None
-
-
-def show_waiting(screen: Screen, batch: Sequence[Request], db_flag: Sequence[str], cards: bool = True) -> None:
-    """The requests of one thread, and the commands that answer them."""
-    for request in batch if cards else ():
-        screen.say(card(request))
-    screen.say("Saved, and waiting for a decision:")
-    for command in answer_commands(batch, db_flag):
-        screen.say(f"  {command}", "bold")
-
-
-def answer_commands(batch: Sequence[Request], db_flag: Sequence[str]) -> list[str]:
-    ids = [each.id for each in batch if each.kind != "outcome"]
-    commands = [[verb, *ids] for verb in ("approve", "reject") if ids]
-    for request in (each for each in batch if each.kind == "outcome"):
-        commands += [["outcome", request.id, answer] for answer in ("happened", "not-happened", "retry")]
-    return [command_line(*words, *db_flag) for words in commands]
 
 
 def _show_turn(screen: Screen, turn: RunResult, decided: Sequence[Request]) -> None:

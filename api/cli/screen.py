@@ -1,8 +1,9 @@
 """The terminal. Whatever is shown goes through `plain`, so no text can pass for markup or an escape sequence."""
 
-import contextlib
 import copy
+import os
 import shlex
+import shutil
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ from typing import Any, Self
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from signoff.cli.stray import StrayOutput
+from signoff.cli.words import error_text
 from signoff.core.errors import SignoffError
 from signoff.core.exact_json import exact_json
 from signoff.core.text import visible
@@ -31,6 +34,12 @@ def command_line(*words: str) -> str:
     return shlex.join(["signoff", *words])
 
 
+def program() -> str:
+    """How a newcomer's shell can start this command. `uv run` puts it on the path for one command only."""
+    is_on_path = shutil.which("signoff") and not os.getenv("UV_RUN_RECURSION_DEPTH")
+    return "signoff" if is_on_path else shlex.join([sys.executable, "-m", "signoff"])
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError  # rich would exit with 1, which here means that a run failed
@@ -41,11 +50,11 @@ class Screen:
 
     def __init__(self, *, as_json: bool = False, debug: bool = False) -> None:
         self.as_json, self._debug = as_json, debug
-        self._stdout = sys.stdout
         self.out = _Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self.err = _Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
-        self.can_ask = not as_json and bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-        self.can_stream = not as_json and sys.stdout.isatty()
+        self.stray = StrayOutput((self.out, self.err), self.note)
+        self.can_ask = not as_json and bool(sys.stdin) and sys.stdin.isatty() and self.err.file.isatty()
+        self.can_stream = not as_json and self.out.file.isatty()
 
     def as_one_story(self) -> Self:
         """A screen that puts everything on standard output, in order, as a terminal would show it."""
@@ -60,7 +69,7 @@ class Screen:
         _print(self.err, shown, style, "\n")
 
     def json(self, value: Any) -> None:
-        print(exact_json(value, indent=2), file=self._stdout, flush=True)
+        print(exact_json(value, indent=2), file=self.out.file, flush=True)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """No cell is cut or wrapped, so an id can be copied and a row found with grep."""
@@ -73,7 +82,7 @@ class Screen:
     def error(self, error: BaseException) -> None:
         from signoff.core.masking import mask
 
-        message = str(error) if isinstance(error, SignoffError) else f"{type(error).__name__}: {error}"
+        message = error_text(error)
         if self._debug:
             self.note(mask("".join(traceback.format_exception(error))), "dim")
         elif not isinstance(error, SignoffError):
@@ -87,14 +96,21 @@ class Screen:
         return self.read(prompt).strip()
 
     def read(self, prompt: str) -> str:
-        with contextlib.suppress(ImportError):  # Windows has its own line editing
-            import readline  # noqa: F401  (`input` uses it once it is loaded)
+        self.stray.catch_up()
         try:
-            with contextlib.redirect_stdout(self._stdout if self._stdout.isatty() else self.err.file):
-                return input(visible(prompt) if self.can_ask else "")
+            return self._read_edited(prompt) if self.can_ask else input()
         except (EOFError, KeyboardInterrupt):
             self.note()
             raise
+
+    def _read_edited(self, prompt: str) -> str:
+        with self.stray.for_line_editing():
+            try:
+                import readline  # noqa: F401  (`input` uses it once it is loaded)
+            except ImportError:  # Windows has its own line editing
+                _print(self.err, prompt, "", "")
+                return input()
+            return input(visible(prompt))
 
 
 class Fix(str):

@@ -33,8 +33,8 @@ class Resumer:
             await asyncio.to_thread(cleanup.close)
 
     def _open(self, thread_id: str, cleanup: contextlib.ExitStack) -> Agent:
-        """Here `--agent` is only for threads that do not name their own."""
-        args = Namespace(**vars(self._args) | {"agent": None}) if own_origin(self._records, thread_id) else self._args
+        """The inbox's own flags, file and variables are only for threads that do not name their agent."""
+        args = Namespace(agent=None, as_begun=True) if own_origin(self._records, thread_id) else self._args
         with self._building:
             return cleanup.enter_context(agent_of(args, self._records, thread_id, may_move=False))
 

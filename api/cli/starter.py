@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from signoff.cli.screen import Screen
+from signoff.cli.screen import Screen, program
 from signoff.core.errors import UsageError
 
 AGENT = '''"""Try it with: signoff run --agent agent.py "Refund order A-17." """
@@ -46,8 +46,8 @@ FILES = {
     "langgraph.json": '{\n  "dependencies": ["."],\n  "graphs": { "agent": "./agent.py:graph" }\n}\n',
 }
 NEXT = """In that folder, with OPENAI_API_KEY set:
-  signoff run --agent agent.py "Refund order A-17."
-  langgraph dev    # opens Studio; needs pip install 'signoff[studio]'"""
+  {signoff} run --agent agent.py "Refund order A-17."
+  langgraph dev    # opens Studio; first run pip install ".[studio]" in your clone of Signoff"""
 
 
 def init(args: Namespace, screen: Screen) -> None:
@@ -60,4 +60,4 @@ def init(args: Namespace, screen: Screen) -> None:
             (folder / name).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from None
-    screen.say(f"Wrote {' and '.join(FILES)} in {folder}.\n{NEXT}")
+    screen.say(f"Wrote {' and '.join(FILES)} in {folder}.\n{NEXT.format(signoff=program())}")

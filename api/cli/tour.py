@@ -13,16 +13,17 @@ from signoff.cli.cards import card
 from signoff.cli.conversation import Conversation
 from signoff.cli.lines import decision_line
 from signoff.cli.prompt import Prompt
-from signoff.cli.screen import Screen, plain
+from signoff.cli.screen import Screen, plain, program
 from signoff.core.requests import Decision, Request
 from signoff.demo import Order, build_shop
 from signoff.records import Records
 
 SECONDS_PER_WORD = 0.04
 FILES = {"recipes.md": "# Recipes\n", "rota.md": "# Who works when\n", "suppliers.md": "# Suppliers\n"}
-NEXT = """Next:
-  signoff run "summarise the notes in this folder"   a real model, on your files
-  signoff init                                       start an agent of your own"""
+NEXT = """Next, a real model on the files of the folder that you are in, with OPENAI_API_KEY set:
+  {signoff} run "summarise the notes in this folder"
+Or an agent of your own:
+  {signoff} init my-agent"""
 
 
 @dataclass(frozen=True)
@@ -119,4 +120,4 @@ def _sum_up(screen: Screen, till: dict[str, Order], files_left: int) -> None:
     if not till:
         screen.say("No order reached the till.")
     screen.say(f"{files_left} of the shop's {len(FILES)} .md files are still there.\n")
-    screen.say(NEXT, "dim")
+    screen.say(NEXT.format(signoff=program()), "dim")

@@ -49,12 +49,14 @@ def prune(args: Namespace, screen: Screen) -> None:
     if screen.as_json:
         screen.json({"dropped_checkpoints": dropped})
     else:
-        screen.say(f"Dropped {dropped:,} old checkpoints. Transcripts, decisions and waiting requests are kept.")
+        count = f"{dropped:,} old checkpoint{'s' * (dropped != 1)}"
+        screen.say(f"Dropped {count}. Transcripts, decisions and waiting requests are kept.")
 
 
 def delete(args: Namespace, screen: Screen) -> None:
     with open_records(args) as records:
         latest = records.result(args.thread)
+        is_on_server = "server" in records.origin_of(args.thread)
         if not (args.yes or _confirmed(screen, f'Delete "{brief(latest.task, 50)}" and its whole thread for good?')):
             raise UsageError("Nothing was deleted. Pass --yes to delete the thread, which cannot be undone.")
         records.delete_thread(args.thread)
@@ -62,6 +64,8 @@ def delete(args: Namespace, screen: Screen) -> None:
         screen.json({"deleted": args.thread})
     else:
         screen.say(f"Deleted thread {args.thread}.")
+    if is_on_server:
+        screen.note("The LangGraph server that ran it still keeps the conversation. Delete it there too.", "yellow")
 
 
 def _confirmed(screen: Screen, question: str) -> bool:

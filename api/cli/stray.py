@@ -1,0 +1,100 @@
+"""Catches what tools, their libraries and their child processes print, so that none of it reaches the terminal raw."""
+
+import contextlib
+import io
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+
+STDOUT, STDERR = 1, 2
+
+
+class _Stdout(io.TextIOWrapper):
+    """Writes to standard error."""
+
+    def fileno(self) -> int:
+        return STDOUT  # `input` offers line editing only if this is so
+
+
+class StrayOutput:
+    """While it is entered, descriptors 1 and 2 lead to a pipe whose lines go to `show`. The consoles go round it."""
+
+    def __init__(self, consoles: tuple[Console, Console], show: Callable[[str], None]) -> None:
+        self._consoles, self._show = consoles, show
+        self._mark = secrets.token_hex(16)
+        self._reached_mark = threading.Semaphore(0)
+
+    def __enter__(self) -> None:
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= STDERR:  # one that the caller closed cannot be copied
+            pass
+        os.close(spare)
+        with contextlib.ExitStack() as undo:
+            self._terminal = os.dup(STDERR)
+            undo.callback(os.close, self._terminal)
+            for console in self._consoles:
+                undo.enter_context(_on_its_own_descriptor(console))
+            source, self._pipe = os.pipe()
+            undo.callback(os.close, self._pipe)
+            threading.Thread(target=self._relay, args=(source,), daemon=True).start()
+            for descriptor in (STDOUT, STDERR):
+                undo.enter_context(_leading_to(self._pipe, descriptor))
+            raw = io.FileIO(STDERR, "w", closefd=False)
+            self._printed = _Stdout(io.BufferedWriter(raw), "utf-8", "backslashreplace", line_buffering=True)
+            undo.enter_context(contextlib.redirect_stdout(self._printed))
+            undo.callback(self.catch_up)
+            self._undo = undo.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def catch_up(self) -> None:
+        """Returns when all that was printed so far has been shown. A child process may keep the pipe open for good."""
+        for stream in (self._printed, sys.__stdout__, sys.__stderr__):
+            if stream and not stream.closed:
+                stream.flush()
+        os.write(self._pipe, f"{self._mark}\n".encode())
+        self._reached_mark.acquire()
+
+    def for_line_editing(self) -> contextlib.AbstractContextManager[None]:
+        """Readline writes to descriptor 1. What Python prints meanwhile is still caught."""
+        return _leading_to(self._terminal, STDOUT)
+
+    def _relay(self, source: int) -> None:
+        with open(source, encoding="utf-8", errors="backslashreplace") as lines:
+            for line in lines:
+                text, mark, _ = line.removesuffix("\n").partition(self._mark)
+                if text or not mark:
+                    with contextlib.suppress(OSError, ValueError):  # a pipe that nobody empties would block its writers
+                        self._show(text)
+                if mark:
+                    self._reached_mark.release()
+
+
+@contextlib.contextmanager
+def _leading_to(target: int, descriptor: int) -> Iterator[None]:
+    before = os.dup(descriptor)
+    os.dup2(target, descriptor)
+    try:
+        yield
+    finally:
+        os.dup2(before, descriptor)
+        os.close(before)
+
+
+@contextlib.contextmanager
+def _on_its_own_descriptor(console: Console) -> Iterator[None]:
+    stream = console.file = console.file  # or one that has no file would follow `sys.stdout` into the pipe
+    if stream not in (sys.__stdout__, sys.__stderr__):
+        yield
+        return
+    if not os.isatty(0):  # rich measures the terminal through the standard descriptors, and none will be left
+        console.size = console.size
+    with open(os.dup(stream.fileno()), "w", encoding="utf-8", errors="backslashreplace") as console.file:
+        try:
+            yield
+        finally:
+            console.file = stream
