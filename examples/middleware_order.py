@@ -1,6 +1,6 @@
 """Swapping two layers changes what the audit records. The model is scripted, so no key is needed.
 
-uv run examples/middleware_order.py
+python examples/middleware_order.py
 """
 
 import json

@@ -6,13 +6,14 @@ import os
 import stat
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from signoff import Agent, Check, LimitExceeded, Model, Plan, ToolContext, UnknownThread, UsageError, tool
+from signoff import Agent, Check, LimitExceeded, Model, ModelError, Plan, ToolContext, UnknownThread, UsageError, tool
 from signoff.testing import ScriptedModel, ScriptError, call, routing
 from tests import model_server
 from tests.model_server import ModelServer
@@ -270,3 +271,60 @@ print(os.wait()[1], agent.invoke("Hi.", "after").status, len(agent.threads()))
 def test_an_agent_works_on_both_sides_of_a_fork(db):
     done = subprocess.run([sys.executable, "-c", FORKING, db], capture_output=True, text=True, timeout=60)
     assert done.stdout == "0 done 3\n", done.stderr
+
+
+def test_two_users_with_one_message_id_get_threads_of_their_own(make_agent):
+    agent = make_agent(["For the first.", "For the second."])
+    answers = [agent.invoke("Hi.", message_id="1", context={"user": user}).output for user in ("u1", "u2", "u1")]
+    assert answers == ["For the first.", "For the second.", "For the first."]
+
+
+def test_a_uuid_names_a_thread(make_agent):
+    agent, thread_id = make_agent([call("send", to="a"), "Done."]), uuid.uuid4()
+    agent.invoke("Pay.", thread_id)
+    agent.decide([request.approve() for request in agent.pending(thread_id)])
+    assert agent.resume(thread_id).thread_id == agent.result(thread_id).thread_id == str(thread_id)
+
+
+def test_a_turn_is_resumed_only_by_the_agent_that_began_it(make_agent, sent):
+    (request,) = make_agent([call("send", to="a")], name="shop").invoke("Pay.", "t").pending
+    other = make_agent(name="bank")
+    with pytest.raises(UsageError, match="belongs to the agent named 'shop'"):
+        other.resume("t", request.approve())
+    assert other.pending("t") == [request] and not sent
+
+
+@pytest.mark.parametrize("options", [{"tools": "search"}, {"budget": 5}, {"system_prompt": None}])
+def test_an_argument_of_the_wrong_kind_is_named(make_agent, options):
+    with pytest.raises(UsageError, match=f"{next(iter(options))} must be"):
+        make_agent(**options)
+
+
+def test_a_negative_limit_is_refused(make_agent):
+    with pytest.raises(UsageError, match="limit is a count"):
+        make_agent().pending(limit=-1)
+
+
+def test_a_message_that_the_server_refuses_does_not_block_later_turns(make_agent):
+    def reply(messages):
+        return ModelError("Bad image.", "bad_request") if "broken" in str(messages) else "Hello."
+
+    agent = make_agent(reply)
+    with pytest.raises(ModelError):
+        agent.invoke("A broken image.", "t")
+    assert agent.invoke("Hi.", "t").output == "Hello." and agent.history("t")[0].text == "A broken image."
+
+
+@pytest.mark.parametrize(("last_answer", "status"), [("Which account?", "done"), ("Nothing to do.", "waiting")])
+def test_only_an_answer_to_its_question_follows_up_on_an_approved_task(make_agent, last_answer, status):
+    agent = make_agent([last_answer, "Closed."], routing=routing(risk="high"))
+    agent.resume("t", agent.invoke("Close an account.", "t").pending[0].approve())
+    assert agent.invoke("The old one.", "t").status == status
+
+
+@pytest.mark.sqlite_only
+def test_finished_runs_leave_no_lock_files_behind(make_agent, db):
+    agent = make_agent(lambda messages: "Hi.")
+    for _ in range(3):
+        agent.invoke("Hello.")
+    assert len(os.listdir(f"{db}.locks")) <= 1  # that of the set-up

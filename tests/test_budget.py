@@ -107,3 +107,8 @@ def test_looking_again_after_each_new_effect_is_no_repeat(make_agent):
 def test_a_senseless_budget_is_refused(fields):
     with pytest.raises(ValueError, match=next(iter(fields))):
         Budget(**fields)
+
+
+def test_identical_calls_in_one_reply_are_no_repeats(make_agent):
+    agent = make_agent([[call("look", query="x") for _ in range(4)], "Four times the same."])
+    assert agent.invoke("Go.", "t").status == "done" and notes(agent) == []

@@ -282,3 +282,9 @@ def test_a_card_spells_out_characters_that_could_hide_text(make_agent, hidden):
         .value["action_requests"][0]["description"]
         .endswith(f"a{ascii(hidden)[1:-1]}b 咖啡 ☕️")
     )
+
+
+def test_a_rejected_call_is_not_asked_again_with_its_defaults_spelt_out(make_agent):
+    agent = make_agent([call("send", to="a"), call("send", to="a", amount=1), "No."])
+    assert agent.resume("t", agent.invoke("Pay.", "t").pending[0].reject()).status == "done"
+    assert "already turned this exact call down" in results(agent)[1]

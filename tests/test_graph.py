@@ -195,3 +195,26 @@ def test_the_drawing_has_the_six_nodes_and_the_input_is_messages(make_agent):
 def test_a_wrong_call_names_the_fix(make_agent, arguments, words):
     with pytest.raises(UsageError, match=words):
         make_agent().graph.invoke(*arguments)
+
+
+def test_messages_that_come_with_a_resume_follow_the_results(make_agent, sent):
+    agent = make_agent([call("send", to="a"), "Done."])
+    agent.graph.invoke(PAY, config())
+    agent.graph.invoke(Command(resume=True, update={"messages": [("user", "And be quick.")]}), config())
+    assert_valid(prompts(agent)[-1])
+    assert sent == [("a", 1)] and prompts(agent)[-1][-1].text == "And be quick."
+
+
+async def test_astream_events_shows_no_reply_before_the_gate_opens(make_agent):
+    graph = make_agent(lambda messages: "A held reply.", routing=routing(risk="high")).graph
+    before = [event async for event in graph.astream_events(PAY, config())]
+    after = [event async for event in graph.astream_events(Command(resume=True), config())]
+    tokens = [event["data"]["chunk"].text for event in after if event["event"] == "on_chat_model_stream"]
+    assert "held" not in str(before) and "".join(tokens) == "A held reply."
+
+
+def test_deleting_a_thread_through_the_checkpointer_closes_its_requests_too(make_agent):
+    agent = make_agent([call("send", to="a")])
+    agent.graph.invoke(PAY, config())
+    agent.graph.checkpointer.delete_thread("t")
+    assert (agent.pending(), agent.threads(), agent.graph.get_state(config()).next) == ([], [], ())

@@ -83,6 +83,7 @@ async def test_a_broken_stream_is_taken_back_and_tried_again(api, fault):
     restart = [delta.kind for delta in deltas].index("restart")
     assert joined(deltas[:restart]).startswith("The ")
     assert joined(deltas[restart:]) == reply.text == "The second."
+    assert (reply.usage.calls, reply.usage.estimated) == (2, True)  # the server bills the broken one too
 
 
 async def test_a_broken_body_is_tried_again():

@@ -134,5 +134,5 @@ def test_a_finished_run_is_exported_with_its_true_times(make_agent, tracer, expo
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
-    with pytest.raises(UsageError, match=r"signoff\[otel\]"):
+    with pytest.raises(UsageError, match=r"\.\[otel\]"):
         OpenTelemetry()

@@ -57,7 +57,7 @@ def test_a_server_that_is_not_there_gets_one_line_without_the_password(url):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "signoff.storage.postgres")
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(UsageError, match=r"signoff\[postgres\]"):
+    with pytest.raises(UsageError, match=r"\.\[postgres\]"):
         Records("postgresql:///shop")
 
 

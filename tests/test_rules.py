@@ -45,6 +45,13 @@ def act_now(path: Any = None, total: Any = 500, price: Decimal = Decimal(0), com
         ([allow("act_now", "command == git status")], {"command": "git status"}, "ok"),
         ([allow("act_now", "command == git status")], {"command": "git status; rm -r ."}, "ask"),
         ([allow("act_now", 'command in ["ls", "pwd"]')], {"command": "ls -R /"}, "ask"),
+        ([allow("*"), deny("act_now", "total == True")], {"total": True}, "denied"),
+        ([allow("*"), deny("act_now", "command == 'halt'")], {"command": "halt"}, "denied"),
+        ([allow("*"), deny("act_now", "command in ['halt', 'reboot']")], {"command": "halt"}, "denied"),
+        ([allow("*"), deny("act_now", "price == 5")], {"price": "5.00"}, "denied"),
+        ([allow("act_now", "total == 1")], {"total": True}, "ask"),
+        ([allow("act_now", 'command == "ls *"')], {"command": "ls *"}, "ok"),
+        ([allow("*"), deny("act_now", "path under caf\u00e9/")], {"path": "cafe\u0301/menu"}, "denied"),
         ([allow("act_now", lambda args: args["total"] % 2 == 0)], {"total": 4}, "ok"),
         ([allow("act_now", lambda args: args["missing"])], {}, "ask"),
     ],
@@ -121,3 +128,9 @@ def test_unattended_turns_every_ask_into_a_denial(make_agent, sent):
     assert agent.invoke("Pay.", "t").status == "done" and "nobody to ask" in results(agent)[0]
     assert agent.invoke("Delete.", "t").stop_reason == "refused"
     assert not sent and agent.requests("t") == []
+
+
+@pytest.mark.parametrize("condition", ["path == *.env", "path under ~/notes"])
+def test_a_condition_that_looks_like_a_pattern_is_refused_since_it_would_never_match(condition):
+    with pytest.raises(UsageError, match="expands neither"):
+        deny("act_now", condition)

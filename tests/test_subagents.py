@@ -90,3 +90,19 @@ def test_superseding_closes_a_childs_request(family, sent):
     agent.invoke("Go.", "t")
     assert agent.invoke("Never mind.", "t", supersede=True).status == "done"
     assert not sent and agent.pending() == [] and "interrupted" in results(agent)[0]
+
+
+def test_a_grant_for_a_childs_tool_does_not_cover_the_parents_of_that_name(family, sent):
+    parent_replies = [call("clerk", task="Pay."), call("send", to="c")]
+    agent = family(parent_replies, [call("send", to="a"), call("send", to="b"), "Paid."])
+    (childs,) = agent.invoke("Go.", "t").pending
+    (parents,) = agent.resume("t", childs.approve(always=True)).pending
+    assert (childs.agent, parents.agent, parents.args["to"]) == ("clerk", None, "c")
+    assert [to for to, _ in sent] == ["a", "b"] and [each.tool for each in agent.grants("t")] == ["clerk.send"]
+
+
+def test_after_superseding_the_model_learns_what_the_child_had_done(family):
+    agent = family([call("clerk", task="Pay."), "Dropped."], [call("send", to="a"), call("send", to="b")])
+    agent.resume("t", agent.invoke("Go.", "t").pending[0].approve())
+    agent.invoke("Never mind.", "t", supersede=True)
+    assert "sent 1 to a" in results(agent)[0] and "to b" not in results(agent)[0]

@@ -1,6 +1,7 @@
 """Schemas, results, and effects whose outcome is unknown."""
 
 import asyncio
+import errno
 import threading
 from datetime import date
 from typing import Literal
@@ -11,7 +12,7 @@ from langchain_core.tools import StructuredTool
 from langchain_core.tools import tool as langchain_tool
 from pydantic import BaseModel
 
-from signoff import InvalidDecision, OutcomeUnknown, Rule, ToolContext, ToolError, UsageError, tool
+from signoff import InvalidDecision, OutcomeUnknown, Rule, ThreadWaiting, ToolContext, ToolError, UsageError, tool
 from signoff.testing import call
 from tests.support import assert_valid, prompts, results
 
@@ -292,3 +293,31 @@ def test_a_new_message_after_a_cancel_looks_the_edited_effect_up_and_runs_nothin
     agent.invoke("What happened?", "t")
     assert sent == ["b"] and words in results(agent)[0]
     assert prompts(agent)[-1][1].tool_calls[0]["args"] == {"to": "b"}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        lambda: OSError(errno.EHOSTUNREACH, "No route to host"),
+        lambda: RuntimeError("server closed the connection unexpectedly"),
+        lambda: ExceptionGroup("both failed", [ValueError(), TimeoutError()]),
+    ],
+)
+def test_a_lost_answer_is_recognised_whatever_its_class(make_agent, sent, error):
+    agent = make_agent([call("pay")], tools=[flaky(sent, error)], rules=ALLOW)
+    assert [each.kind for each in agent.invoke("Pay.", "t").pending] == ["outcome"]
+
+
+@pytest.mark.parametrize("found", ["", [], 0])
+def test_an_empty_lookup_is_taken_for_neither_yes_nor_no(make_agent, sent, found):
+    agent = make_agent([call("pay")], tools=[flaky(sent, lookup=lambda call: found)], rules=ALLOW)
+    (inquiry,) = agent.invoke("Pay.", "t").pending
+    assert "neither a result nor None" in inquiry.reason and len(sent) == 1
+
+
+def test_a_new_message_does_not_drop_a_retry_that_was_recorded(make_agent, sent):
+    agent = make_agent([call("pay"), "Done."], tools=[flaky(sent)], rules=ALLOW)
+    agent.decide(agent.invoke("Pay.", "t").pending[0].retry())
+    with pytest.raises(ThreadWaiting, match="yet to act"):
+        agent.invoke("Hello?", "t")
+    assert agent.resume("t").status == "done" and len(sent) == 2

@@ -103,7 +103,7 @@ def test_a_secret_is_neither_searched_nor_read_without_a_signoff(root, start, st
     agent, [request] = start(searches, call("read_file", path=named))
     assert "teal" not in told(agent)
     assert request.args == {"path": stored}
-    agent.resume("t", request.approve(by="ann"))
+    agent.resume("t", request.approve(by="editor"))
     assert told(agent).endswith("colour=teal")
 
 
@@ -147,7 +147,7 @@ def test_the_diff_gives_the_very_bytes_that_are_written(root, tmp_path, start, b
     for folder in (root, copy):
         put(folder, {} if before is None else {"a": before})
     agent, [request] = start(call(tool, path="a", **args))
-    agent.resume("t", request.approve(by="ann"))
+    agent.resume("t", request.approve(by="editor"))
     subprocess.run(["git", "apply", "-p0"], input=request.preview.encode(), cwd=copy, check=True, capture_output=True)
     assert (root / "a").read_bytes() == (copy / "a").read_bytes()
 
@@ -178,12 +178,12 @@ def test_the_restore_commands_work_when_pasted_in_another_folder(root, tmp_path,
     put(root, files)
     changes = [call("delete_file", path=["old drafts", "-b.md"]), call("write_file", path="my plan.md", content="")]
     agent, pending = start(changes)
-    agent.resume("t", [each.approve(by="ann") for each in pending])
-    commands = re.findall(r"`(signoff .*?)`", pending[0].preview + told(agent))
+    agent.resume("t", [each.approve(by="editor") for each in pending])
+    commands = re.findall(r"`(signoff .*?)`", told(agent))
     env = {**os.environ, "PATH": os.path.dirname(sys.executable)}
     pasted = subprocess.run(" && ".join(commands), shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert pasted.returncode == 0, pasted.stderr
-    assert "old drafts" in pasted.stdout
+    assert "Restored old drafts" in pasted.stderr
     assert {name: (root / name).read_text() for name in files} == files
 
 
@@ -198,7 +198,7 @@ def test_the_restore_commands_work_when_pasted_in_another_folder(root, tmp_path,
 def test_an_approvers_edit_of_the_text_is_not_asked_about_again(root, start, tool, args, change):
     put(root, {"a": "same"})
     agent, [request] = start(call(tool, **args))
-    assert agent.resume("t", request.edit(args | change, by="ann")).status == "done"
+    assert agent.resume("t", request.edit(args | change, by="editor")).status == "done"
     assert (root / args["path"]).read_text() == "ann"
 
 
@@ -209,6 +209,6 @@ def test_an_approvers_edit_of_the_text_is_not_asked_about_again(root, start, too
 def test_an_approvers_edit_to_another_file_is_previewed_first(root, start, tool, args):
     put(root, {"first": "same", "second": "same"})
     agent, [request] = start(call(tool, path="first", **args))
-    [again] = agent.resume("t", request.edit({"path": "second", **args}, by="ann")).pending
+    [again] = agent.resume("t", request.edit({"path": "second", **args}, by="editor")).pending
     assert "second" in again.preview
     assert (root / "second").read_text() == "same"
