@@ -103,3 +103,8 @@ class Pause(Signal):
     def __init__(self, *request_ids: str) -> None:
         super().__init__(*request_ids)
         self.request_ids = request_ids
+
+
+def error_text(error: BaseException) -> str:
+    """Not masked. Signoff's own messages stand alone; any other needs its type."""
+    return str(error) if isinstance(error, SignoffError) else f"{type(error).__name__}: {error}"

@@ -96,6 +96,11 @@ class Request(BaseModel, frozen=True):
         return self.decision is None and not self.is_overdue
 
     @property
+    def full_tool_name(self) -> str | None:
+        """With the sub-agent that asks, as a grant names it."""
+        return self.tool and grant_name(self.tool, self.agent)
+
+    @property
     def approved_args(self) -> dict[str, Any] | None:
         """The arguments that the approver allowed, edits included."""
         if not (self.decision and self.decision.allows):

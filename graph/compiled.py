@@ -42,7 +42,7 @@ class SignoffGraph(CompiledStateGraph[State, Any, State, State]):
         saver = config["configurable"].get(CHECKPOINTER, self.checkpointer)
         if not isinstance(saver, BaseCheckpointSaver):
             raise UsageError(
-                "This graph has no checkpointer: it is for a server. Use `agent.graph` to run it yourself."
+                "This graph has no checkpointer. On a server, run it on a thread; elsewhere, use `agent.graph`."
             )
         return saver
 

@@ -58,7 +58,7 @@ class _Spans:
         try:
             from opentelemetry import context, trace
         except ImportError:
-            raise UsageError("OpenTelemetry is not installed. Run: pip install 'signoff[otel]'") from None
+            raise UsageError('OpenTelemetry is missing. In a clone of Signoff: pip install ".[otel]"') from None
         self.trace, self.context = trace, context
         self._tracer, self._content, self._provider = tracer or trace.get_tracer("signoff"), content, provider
 

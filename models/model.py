@@ -68,7 +68,7 @@ class Model:
         if api:
             settings["use_responses_api"] = api == "responses"
         self._source = Source(source, settings)
-        self.name = self._source.name
+        self.name, self.url = self._source.name, self._source.url
         self.timeout = _first_number(timeout, getattr(source, "request_timeout", None), DEFAULT_TIMEOUT)
         self.max_retries = _first_number(max_retries, getattr(source, "max_retries", None), DEFAULT_RETRIES)
         self.fallbacks: list[Model] = [
@@ -81,7 +81,7 @@ class Model:
         self._tariff = flat_tariff(price) if price else None
         self._given_window = context_window
         self._learnt_window: int | None = None
-        name, url = self.name, self._source.url
+        name, url = self.name, self.url
         self._listing = _Once(lambda: look_up(name, url))
         self._backend = _Once(self._source.connect)
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr, ValidationError
 
+from signoff.core.environment import base_url_variable
 from signoff.core.errors import ModelError, UsageError
 from signoff.core.replies import Prompt
 from signoff.core.text import explain, without_credentials
@@ -24,7 +25,7 @@ class Backend(Protocol):
 
 
 def default_url() -> str:
-    return os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE") or OPENAI_URL
+    return base_url_variable() or OPENAI_URL
 
 
 def is_openai(url: str) -> bool:

@@ -22,7 +22,7 @@ try:
     from signoff.storage.postgres_connection import Connection, Server, disown_connections
     from signoff.storage.postgres_locks import TAKE_BACK_SECONDS, Locks
 except ImportError as error:
-    raise UsageError("A PostgreSQL database needs an extra: pip install 'signoff[postgres]'.") from error
+    raise UsageError('PostgreSQL needs an extra. In a clone of Signoff: pip install ".[postgres]"') from error
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.postgres.base import BasePostgresSaver

@@ -9,7 +9,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from signoff.core.errors import AlreadyDecided, InvalidDecision, UnknownRequest
-from signoff.core.requests import Closing, Decision, Grant, Request, grant_name
+from signoff.core.requests import Closing, Decision, Grant, Request
 from signoff.core.text import to_json
 from signoff.storage.tables import Tables, dump
 
@@ -79,6 +79,16 @@ class Requests(Tables):
             self._execute(f"SELECT COUNT(*) FROM signoff_requests WHERE {_NOT_OVERDUE}", (time.time(),)).fetchone()[0]
         )
 
+    def overdue(self) -> dict[str, str]:
+        """The thread of each request that has expired and is not closed yet, by request id."""
+        sql = "SELECT id, thread_id FROM signoff_requests WHERE state = 'open' AND expires_at <= ?"
+        return dict(self._execute(sql, (time.time(),)).fetchall())
+
+    def thread_ids(self, after: str, limit: int) -> list[str]:
+        """A page of the threads that have ever asked."""
+        sql = "SELECT DISTINCT thread_id FROM signoff_requests WHERE thread_id > ? ORDER BY thread_id LIMIT ?"
+        return [thread_id for (thread_id,) in self._execute(sql, (after, limit))]
+
     def decide(self, decision: Decision, thread_id: str | None = None) -> Request:
         """Records a person's decision, or raises and leaves everything as it was."""
         request = self.get(decision.request_id)
@@ -88,12 +98,7 @@ class Requests(Tables):
         if request.is_overdue or not self._record(request, decision):
             raise AlreadyDecided(_too_late(self.get(request.id)))
         if decision.always:
-            grant = Grant(
-                thread_id=request.thread_id,
-                tool=grant_name(str(request.tool), request.agent),
-                by=decision.by,
-                at=decision.at,
-            )
+            grant = Grant(thread_id=request.thread_id, tool=str(request.full_tool_name), by=decision.by, at=decision.at)
             row = (grant.thread_id, grant.tool, dump(grant))
             self._execute("INSERT INTO signoff_grants VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
         return request.model_copy(update={"decision": decision})

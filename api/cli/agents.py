@@ -77,7 +77,7 @@ def own_agent(config: Config) -> Agent:
 
 def _refuse_to_change_server(model: Model, config: Config) -> None:
     """The default server must not get the conversation by chance, nor the agent's server the default key."""
-    url = model._source.url
+    url = model.url
     if url and url.rstrip("/") != default_url().rstrip("/"):
         raise UsageError(
             f"The code of {config.agent} names its own server, {without_credentials(url)}. "

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from signoff.cli.words import user_name
+from signoff.core.environment import user_name
 from signoff.core.errors import UsageError
 from signoff.core.exact_json import read_edit
 from signoff.core.requests import Decision, Request

@@ -8,7 +8,6 @@ from rich.panel import Panel
 from rich.text import Text
 
 from signoff.cli.screen import Screen, brief, command_line, plain
-from signoff.cli.words import tool_name
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 
@@ -16,7 +15,7 @@ LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def subject(request: Request) -> str:
-    return brief(tool_name(request) or "this task", 129)
+    return brief(request.full_tool_name or "this task", 129)
 
 
 def local_time(moment: datetime) -> str:

@@ -28,6 +28,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from signoff.cli.locations import user_config_file
+from signoff.core.environment import base_url_variable
 from signoff.core.errors import UsageError
 from signoff.core.rules import Action, Rule
 from signoff.core.usage import Budget, Price
@@ -173,7 +174,7 @@ def _environment() -> Layer:
         layer = EnvSettingsSource(Config)()
     except SettingsError as error:
         raise UsageError(f"A SIGNOFF_ variable for a list or a table must hold JSON: {error}.") from None
-    if url := os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE"):
+    if url := base_url_variable():
         layer.setdefault("base_url", url)
     if "agent" in layer:  # a variable is set in every folder, so it must not pick up whatever lies in this one
         layer.setdefault("agent_folder", None)

@@ -13,8 +13,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from signoff.cli.stray import StrayOutput
-from signoff.cli.words import error_text
-from signoff.core.errors import SignoffError
+from signoff.core.errors import SignoffError, error_text
 from signoff.core.exact_json import exact_json
 from signoff.core.text import visible
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-from signoff.core.requests import now
 from signoff.storage.database import Database
 from signoff.storage.ledger import Ledger
 from signoff.storage.records import Turn
@@ -27,9 +26,7 @@ def left_behind(thread_id: str, ledger: Ledger) -> Turn | None:
 
 async def all_left_behind(database: Database) -> AsyncIterator[Turn]:
     def batch(after: str, ledger: Ledger) -> dict[str, Turn | None]:
-        sql = "SELECT DISTINCT thread_id FROM signoff_requests WHERE thread_id > ? ORDER BY thread_id LIMIT ?"
-        rows = ledger.transaction.execute(sql, (after, SCAN_BATCH)).fetchall()
-        return {thread_id: left_behind(thread_id, ledger) for (thread_id,) in rows}
+        return {each: left_behind(each, ledger) for each in ledger.requests.thread_ids(after, SCAN_BATCH)}
 
     last = ""
     while turns := await database.aread(partial(batch, last)):
@@ -47,18 +44,13 @@ class Expiries:
 
     async def new(self) -> AsyncIterator[str]:
         """The ids of their threads."""
-        overdue = await self._database.aread(_overdue)
+        overdue = await self._database.aread(lambda ledger: ledger.requests.overdue())
         self._told &= overdue.keys()
         for request_id in overdue.keys() - self._told:
             turn = await self._database.aread(partial(_current, overdue[request_id]))
             if turn and turn.stop_reason != "unfinished":  # or else the run that asked has yet to pause
                 self._told.add(request_id)
                 yield turn.thread_id
-
-
-def _overdue(ledger: Ledger) -> dict[str, str]:
-    sql = "SELECT id, thread_id FROM signoff_requests WHERE state = 'open' AND expires_at <= ?"
-    return dict(ledger.transaction.execute(sql, (now().timestamp(),)).fetchall())
 
 
 def _current(thread_id: str, ledger: Ledger) -> Turn | None:

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from signoff.cli.words import error_text
-from signoff.core.errors import StorageError, ThreadBusy
+from signoff.core.errors import StorageError, ThreadBusy, error_text
 from signoff.core.masking import mask
 from signoff.core.results import RunResult
 from signoff.core.text import clip, visible

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from signoff.cli.words import user_name
+from signoff.core.environment import user_name
 from signoff.core.errors import UsageError
 from signoff.core.limits import check_id
 

@@ -3,7 +3,6 @@
 import itertools
 from typing import Any
 
-from signoff.cli.words import tool_name
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import ANSWERS, Request
 from signoff.core.text import visible
@@ -24,7 +23,7 @@ def all_visible(value: Any) -> Any:
 def card(request: Request) -> dict[str, Any]:
     return {
         **request.model_dump(include={"id", "kind", "agent", "reason", "rule", "task", "created_at", "expires_at"}),
-        "tool": tool_name(request),
+        "tool": request.full_tool_name,
         "answers": list(ANSWERS[request.kind]),
         "args": [] if request.kind == "task" else [_argument(*item) for item in request.args.items()],
         "preview": _blocks(request.preview),

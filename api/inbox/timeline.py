@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from signoff.cli.words import tool_name
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 from signoff.core.results import RunResult, Step
@@ -103,7 +102,7 @@ def _step(step: Step) -> Entry:
 
 
 def _asked(request: Request) -> Iterator[Entry]:
-    subject = tool_name(request) or "the task"
+    subject = request.full_tool_name or "the task"
     question = f"Asked whether {subject} happened" if request.kind == "outcome" else f"Asked to sign off {subject}"
     yield _entry(request.created_at, question, "ask")
     if closed := verdict(request):

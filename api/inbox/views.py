@@ -4,7 +4,6 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from signoff.cli.words import tool_name
 from signoff.core.requests import Request
 from signoff.core.text import clip
 from signoff.inbox.backlog import is_stalled
@@ -26,7 +25,7 @@ def waiting(ledger: Ledger, failed: list[Turn], limit: int) -> dict[str, Any]:
         by_thread[request.thread_id].append(request)
     rows = {turn.thread_id: _row(turn.thread_id, turn.task, "failed", turn.started_at) for turn in failed}
     for thread_id, own in by_thread.items():
-        asks = ", ".join(dict.fromkeys(ASKS[each.kind].format(tool_name(each)) for each in own))
+        asks = ", ".join(dict.fromkeys(ASKS[each.kind].format(each.full_tool_name) for each in own))
         detail = asks if len(own) == 1 else f"{len(own)} requests: {asks}"
         rows.setdefault(thread_id, _row(thread_id, own[0].task, "waiting", own[0].created_at, detail))
     return {"count": count, "rows": list(rows.values()), "more": count > len(requests) or len(failed) == limit}

@@ -67,7 +67,7 @@ def _search(trial: Trial, tool: str, files: int) -> Figures:
         path.parent.mkdir(exist_ok=True)
         path.write_text(prose(4000))
     path.write_text("The refund policy allows thirty days.")
-    search = Workspace(trial.folder)[tool]
+    search = getattr(Workspace(trial.folder), tool)
     with trial.measure() as clock:
         found = search("refund policy")
     expect("the passage was found", "thirty days" in found, True)

@@ -46,8 +46,8 @@ class Backups:
                 found = f"{folder.relative_to(self.root).as_posix()} is a {'link' if folder.is_symlink() else 'file'}"
                 raise ToolError(f"{found}, but backups need a plain folder there. Remove it from {self.root} by hand.")
 
-    def command(self, versions: Iterable[Version] = ()) -> str:
-        """What restores these versions, or with none lists them all, from any folder."""
+    def command(self, versions: Iterable[Version]) -> str:
+        """What restores these versions, from any folder."""
         return shlex.join(["signoff", "restore", "--workspace", str(self.root), *(each.id for each in versions)])
 
     def versions(self) -> list[Version]:

@@ -54,8 +54,7 @@ def delete_tool(boundary: Boundary, backups: Backups) -> Tool:
 
     def preview(call: ToolContext) -> str:
         lines = [f"- {describe(boundary.name(each), each)}" for each in sorted(doomed(call))]
-        kept = f"Copies are kept, which `{backups.command()}` lists."
-        return "\n".join([f"Deletes {len(lines):,} in all:", *lines, kept])
+        return "\n".join([f"Deletes {len(lines):,} in all:", *lines, "Copies are kept, and can be restored."])
 
     def report(deleted: list[Version], named: list[Path], cause: str = "") -> str:
         names = sorted(each.path for each in deleted)

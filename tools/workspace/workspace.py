@@ -18,7 +18,7 @@ from signoff.tools.workspace.writing import edit_tool, write_tool
 
 
 class Workspace:
-    """`Agent(model, tools=Workspace("notes").tools)`. Each tool is also an attribute, and `workspace["name"]`."""
+    """`Agent(model, tools=Workspace("notes").tools)`. Each tool is also an attribute."""
 
     def __init__(
         self, root: str | os.PathLike[str], *, commands: bool = False, protected: Sequence[str | os.PathLike[str]] = ()
@@ -42,9 +42,6 @@ class Workspace:
         if commands:
             self.run_command = command_tool(self.root)
         self.tools = [each for each in vars(self).values() if isinstance(each, Tool)]
-
-    def __getitem__(self, name: str) -> Tool:
-        return {each.name: each for each in self.tools}[name]
 
     def versions(self, path: str | None = None) -> list[Version]:
         """What was deleted or overwritten, newest first: everything, or the versions of one path."""
