@@ -66,7 +66,7 @@ class Request(BaseModel, frozen=True):
     preview: str = ""
     task: str = ""
     """The message that began the turn, shortened if it is long."""
-    context: dict[str, Any] = {}
+    context: dict[str, Any] = Field(default_factory=dict)
     rule: str | None = None
     """The rule that asked, if one did."""
     created_at: datetime = Field(default_factory=now)

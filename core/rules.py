@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 from signoff.core.conditions import Condition
+from signoff.core.copies import copy_json
 from signoff.core.errors import UsageError
 
 Action = Literal["deny", "ask", "allow"]
@@ -75,7 +75,7 @@ class Rule:
         try:
             args = {key: each["default"] for key, each in parameters.items() if "default" in each} | args
             return all(each.holds(args, every=allows) for each in self.conditions) and all(
-                each(copy.deepcopy(args)) is True if allows else each(copy.deepcopy(args))
+                each(copy_json(args)) is True if allows else each(copy_json(args))
                 for each in self.when
                 if callable(each)
             )

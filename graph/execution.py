@@ -23,9 +23,9 @@ from signoff.middleware.budget import Rounds, Spending
 from signoff.middleware.contexts import ReplyContext
 from signoff.middleware.onion import Onion
 from signoff.middleware.session import Session, current_session
-from signoff.storage.checkpoints import Checkpoints
 from signoff.storage.database import Database, Lock, release, thread_lock
 from signoff.storage.journal import Journal
+from signoff.storage.ledger import Ledger
 
 if TYPE_CHECKING:
     from signoff.graph.compiled import SignoffGraph
@@ -54,8 +54,11 @@ class Execution:
             if lock is None:
                 raise ThreadBusy(thread_id)
             try:
-                return await self._reply(*await self._open(database, lock))
+                opening, session = await self._open(database, lock)
+                current_session.set(session)
+                return await self._reply(opening, session)
             finally:
+                current_session.set(None)
                 await release(lock)
         except Stop as stop:  # from outside any node: there is no step to come back to
             return RunResult(thread_id=thread_id, status="stopped", stop_reason=stop.reason, output=stop.detail)
@@ -64,10 +67,14 @@ class Execution:
             raise
 
     async def _open(self, database: Database, lock: Lock) -> tuple[Opening, Session]:
-        invocation, settings = self.invocation, self.graph.settings
-        saver = self.graph.saver_for(invocation.config) if invocation.server else Checkpoints(database)
-        saved = await saver.aget_tuple(invocation.config)
-        opening = await database.aread(lambda ledger: open_turn(ledger, settings, invocation, saved))
+        invocation, config, settings = self.invocation, self.invocation.config, self.graph.settings
+        on_server = await self.graph.saver_for(config).aget_tuple(config) if invocation.server else None
+
+        def read(ledger: Ledger) -> Opening:
+            saved = on_server if invocation.server else ledger.transaction.saver.get_tuple(config)
+            return open_turn(ledger, settings, invocation, saved)
+
+        opening = await database.aread(read)
         root_id = invocation.parent.journal.root_id if invocation.parent else invocation.thread_id
         about = {"thread_id": invocation.thread_id}
         wants_messages = "messages" in invocation.stream_options["stream_mode"]
@@ -87,7 +94,6 @@ class Execution:
         )
 
     async def _reply(self, opening: Opening, session: Session) -> RunResult:
-        current_session.set(session)
         self.driver = driver = Driver(self.graph, self.invocation, opening, session, self.on_chunk)
         if opening.is_over:
             return await driver.stored_result()

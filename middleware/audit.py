@@ -85,7 +85,7 @@ class Audit(Middleware):
         elif isinstance(data, Step) and data.kind == "model":
             self._log.add(_model_line(session, data))
         elif isinstance(data, Step):
-            line = _tool_line(session, data) | session.memo.pop((self._log, data.call_id), {})
+            line = _tool_line(session, data, session.memo.pop((self._log, data.call_id), {}))
             # A run that was killed or cancelled may have written this line, or may not have got to it.
             may_repeat = data.status != "unknown" and (data.effect or not session.has_replied)
             self._log.add(line, {key: line[key] for key in ("call_id", "status")} if may_repeat else None)
@@ -125,7 +125,8 @@ def _model_line(session: Session, step: Step) -> dict[str, Any]:
     }
 
 
-def _tool_line(session: Session, step: Step) -> dict[str, Any]:
+def _tool_line(session: Session, step: Step, seen: dict[str, Any]) -> dict[str, Any]:
+    """What was `seen` at the audit's place in the onion stands before the step's own record."""
     return {
         "type": "tool",
         **_origin(session, step.started_at),
@@ -134,8 +135,8 @@ def _tool_line(session: Session, step: Step) -> dict[str, Any]:
         "call_id": step.call_id,
         "status": step.status,
         "rule": mask(step.rule),
-        "args": mask(step.args),
-        "result": mask(step.result),
+        **{key: mask(getattr(step, key)) for key in ("args", "result") if key not in seen},
+        **seen,
         "ms": round(step.milliseconds, 1),
     }
 

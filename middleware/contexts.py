@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, ToolCall
 
+from signoff.core.copies import copy_json
 from signoff.core.messages import open_calls
 from signoff.core.replies import Prompt, Purpose
 from signoff.core.requests import Decision, Request
@@ -143,7 +143,7 @@ class CallContext(Context):
 
     def for_tool(self, **fields: Any) -> ToolContext:
         """Tools and their callbacks get copies, so that none can change what another sees."""
-        args, context = copy.deepcopy((self.args, self.context))
+        args, context = copy_json(self.args), copy_json(self.context)
         return ToolContext(
             args, self.thread_id, context, self.idempotency_key, own_paths=self.session.own_paths, **fields
         )

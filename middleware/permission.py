@@ -1,10 +1,10 @@
 """The innermost layer of every verdict. Nothing that the model says enters into it."""
 
 import asyncio
-import copy
 from typing import Any
 
 from signoff.core.concurrency import call_off_loop
+from signoff.core.copies import copy_json
 from signoff.core.errors import ToolError, UsageError
 from signoff.core.limits import MAX_ARGUMENT_BYTES, check_json
 from signoff.core.requests import grant_name
@@ -25,7 +25,7 @@ class Permission(Middleware):
         self.reached = True
         if not self._approved and ctx.args != self.args:
             self.args = await final_args(ctx)
-        ctx.args = copy.deepcopy(self.args)
+        ctx.args = copy_json(self.args)
         return await standing_verdict(ctx) or await call_next(ctx)
 
 
@@ -38,7 +38,7 @@ async def final_args(ctx: CallContext) -> dict[str, Any]:
     ctx.args = ctx.tool.signature.validate(ctx.args)
     if ctx.tool.normalize:
         ctx.args = await callback(ctx.tool.normalize, ctx)
-    return copy.deepcopy(ctx.args)
+    return copy_json(ctx.args)
 
 
 async def callback(function: Any, ctx: CallContext, **fields: Any) -> Any:

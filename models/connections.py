@@ -8,7 +8,7 @@ import atexit
 import contextlib
 import functools
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -35,15 +35,17 @@ class Endpoint:
         self._request = httpx2.Request("POST", self._url)  # a response must have one
         self._headers = {key: value for key, value in client.default_headers.items() if isinstance(value, str)}
 
-    async def post(self, body: bytes, headers: dict[str, str], query: dict[str, Any], stream: bool) -> httpx2.Response:
-        """The caller closes the response. A status that is no success is raised."""
+    async def post(
+        self, body: bytes, headers: dict[str, str], query: dict[str, Any], stream: bool
+    ) -> bytes | httpx2.Response:
+        """The reply's body, or a stream of events for the caller to close. A status that is no success is raised."""
         client = self._client
         if self._has_own_client:  # the user's certificates, hooks or mocks
             options: Any = {"headers": headers, "params": query, "security": {"bearer_auth": True}}
             response: httpx2.Response = await client.post(
                 self._path, cast_to=httpx2.Response, content=body, options=options, stream=stream
             )
-            return response
+            return response if _is_event_stream(response.headers) else await response.aread()
         await client._refresh_api_key()
         headers = self._headers | client.auth_headers | client._custom_headers | headers
         if client.base_url.userinfo:  # a password in the URL takes the key's place, as it does in the client
@@ -54,12 +56,19 @@ class Endpoint:
             )
         except aiohttp.ConnectionTimeoutError as error:
             raise ConnectionError(str(error)) from None
-        response = httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply), request=self._request)
+        if reply.status < 300 and not _is_event_stream(reply.headers):
+            return await reply.read()
+        decoded = [header for header in reply.raw_headers if header[0].lower() != b"content-encoding"]
+        response = httpx2.Response(reply.status, headers=decoded, stream=_Body(reply), request=self._request)
         if reply.status < 300:
             return response
         async with contextlib.aclosing(response):
             await response.aread()
         raise ServerFault.of(response)
+
+
+def _is_event_stream(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-type", "").startswith("text/event-stream")
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -82,7 +91,6 @@ class _Pool:
             connector=aiohttp.TCPConnector(limit=0, ssl=_ssl_context()),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": "gzip, deflate"},
-            auto_decompress=False,  # the response that wraps it does that
             timeout=_TIMEOUT,
         )
         self.lifetime = self._close_with_loop()

@@ -3,16 +3,17 @@
 import json
 import weakref
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from signoff.core.copies import copy_json
 from signoff.core.replies import Prompt
 from signoff.core.text import estimate_tokens
 
 _TOKENS_AROUND_A_MESSAGE = 4
+_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def with_one_system_message(prompt: Prompt) -> Prompt:
@@ -31,11 +32,11 @@ def estimate_prompt(prompt: Prompt) -> int:
 
 def encode_items(items: list[dict[str, Any]]) -> bytes:
     """JSON values with commas between them. A lone surrogate is replaced."""
-    return json.dumps(items, ensure_ascii=False, separators=(",", ":"))[1:-1].encode(errors="replace")
+    return _encode_json(items)[1:-1].encode(errors="replace")
 
 
 class _Encoded(NamedTuple):
-    source: tuple[Any, ...]
+    source: dict[str, Any]
     data: bytes
     watcher: weakref.ref[BaseMessage]
 
@@ -47,22 +48,17 @@ class MessageCache:
         self._write = write
         self._entries: dict[int, _Encoded] = {}
 
-    def encode(self, message: BaseMessage) -> bytes:
-        fields = message.__dict__
-        source = (
-            fields["content"],
-            fields["name"],
-            fields["additional_kwargs"],
-            fields.get("tool_calls") or fields.get("tool_call_id"),
-        )
-        entry = self._entries.get(id(message))
-        # A deep copy shares its strings, so this notices any change without reading the text.
-        if entry is None or entry.source != source:
-            entry = self._add(message, deepcopy(source))
-        return entry.data
+    def encode(self, messages: list[BaseMessage]) -> list[bytes]:
+        known = self._entries.get
+        # The copy shares the message's strings, so this notices any change without reading the text.
+        return [
+            entry.data if (entry := known(id(message))) and entry.source == message.__dict__ else self._add(message)
+            for message in messages
+        ]
 
-    def _add(self, message: BaseMessage, source: tuple[Any, ...]) -> _Encoded:
-        key, entries = id(message), self._entries
-        watcher = weakref.ref(message, lambda _: entries.pop(key, None))
-        entries[key] = entry = _Encoded(source, encode_items(self._write(message)), watcher)
-        return entry
+    def _add(self, message: BaseMessage) -> bytes:
+        key, entries, data = id(message), self._entries, encode_items(self._write(message))
+        entries[key] = _Encoded(
+            copy_json(message.__dict__), data, weakref.ref(message, lambda _: entries.pop(key, None))
+        )
+        return data

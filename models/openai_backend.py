@@ -1,6 +1,7 @@
 """Calls to an OpenAI-compatible server, with a `ChatOpenAI`'s settings, converters and client."""
 
 import asyncio
+import functools
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -15,6 +16,7 @@ from langchain_openai import ChatOpenAI
 
 from signoff.core.concurrency import pace
 from signoff.core.replies import Prompt
+from signoff.core.text import storable
 from signoff.models.callbacks import report_end, report_start, report_tokens
 from signoff.models.connections import Endpoint
 from signoff.models.dialects import ChatCompletions, Dialect, Responses
@@ -39,6 +41,7 @@ class OpenAIBackend:
         self._dialect: type[Dialect] = Responses if responses else ChatCompletions
         self._knows_new_limit = on_openai or bool(re.match(r"gpt-\d|o\d", chat.model_name))
         self._cache = MessageCache(self._write)
+        self._preamble = functools.lru_cache(16)(self._build_preamble)
         self._endpoint = Endpoint(chat, self._dialect.path)
 
     async def generate(self, prompt: Prompt, draft: Draft, stream: bool) -> AsyncGenerator[None, None]:
@@ -64,8 +67,11 @@ class OpenAIBackend:
             await self._chat.rate_limiter.aacquire()
         reader = self._dialect(draft)
         response = await self._endpoint.post(*self._request(prompt, options, stream), stream)
-        async with aclosing(response):
-            if response.headers.get("content-type", "").startswith("text/event-stream"):
+        if isinstance(response, bytes):
+            await pace()
+            reader.read_whole(_parse(response, 404))
+        else:
+            async with aclosing(response):
                 events = aiter(httpx2.EventSource(response, max_event_size=None))
                 async for event in events:
                     if event.data.startswith("[DONE]"):
@@ -77,10 +83,6 @@ class OpenAIBackend:
                 else:
                     if not draft.finish:
                         raise ConnectionError("the stream ended before the reply did")
-            else:
-                body = await response.aread()
-                await pace()
-                reader.read_whole(_parse(body, 404))
         if echo := reader.echo():
             draft.kept = {"additional_kwargs": {ECHO: {"host": self._host, **echo}}}
         draft.end()
@@ -88,19 +90,23 @@ class OpenAIBackend:
 
     def _request(self, prompt: Prompt, options: dict[str, Any], stream: bool) -> tuple[bytes, Any, Any]:
         """The body, headers and query that `ChatOpenAI` would send, with the history last and taken from the cache."""
-        chat, history_field = self._chat, self._dialect.history_field
-        system = [SystemMessage(prompt.system)] if prompt.system else []
-        settings: dict[str, Any] = {**options, "stream": stream}
-        fields = chat._get_request_payload(system, **settings)
-        if stream and self._dialect is ChatCompletions and chat.stream_usage is not False:
+        settings = [storable(prompt.system), {**options, "stream": stream}]
+        head, system, headers, query = self._preamble(orjson.dumps(settings, option=orjson.OPT_NON_STR_KEYS))
+        history = b",".join(filter(None, [system, *self._cache.encode(prompt.messages)]))
+        return b'%b,"%b":[%b]}' % (head, self._dialect.history_field.encode(), history), headers, query
+
+    def _build_preamble(self, settings: bytes) -> tuple[bytes, bytes, Any, Any]:
+        """All that stays the same from step to step."""
+        chat, (system, options) = self._chat, orjson.loads(settings)
+        fields = chat._get_request_payload([SystemMessage(system)] if system else [], **options)
+        if options["stream"] and self._dialect is ChatCompletions and chat.stream_usage is not False:
             fields.setdefault("stream_options", {"include_usage": True})
         if "max_completion_tokens" in fields and not self._knows_new_limit:
             fields["max_tokens"] = fields.pop("max_completion_tokens")
         headers, query = fields.pop("extra_headers", None) or {}, fields.pop("extra_query", None) or {}
         fields |= fields.pop("extra_body", None) or {}
-        history = [encode_items(fields.pop(history_field)), *map(self._cache.encode, prompt.messages)]
-        head = orjson.dumps(fields, option=orjson.OPT_NON_STR_KEYS)[:-1]
-        return b'%b,"%b":[%b]}' % (head, history_field.encode(), b",".join(filter(None, history))), headers, query
+        opening = encode_items(fields.pop(self._dialect.history_field))
+        return orjson.dumps(fields, option=orjson.OPT_NON_STR_KEYS)[:-1], opening, headers, query
 
     def _write(self, message: BaseMessage) -> list[dict[str, Any]]:
         echo = message.additional_kwargs.get(ECHO, {})

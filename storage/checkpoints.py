@@ -12,6 +12,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
     BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
 )
@@ -85,8 +88,18 @@ class RunCheckpoints(Checkpoints):
         self._journal = journal
         self._held: builtins.list[Job[None]] = []
 
-    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return await self._write_with_held(_call("put", *args, **kwargs))  # type: ignore[no-any-return]
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        job = _call("put", config, checkpoint, metadata, new_versions)
+        if metadata["source"] == "input":  # another checkpoint follows before the first node
+            self._held.append(job)
+            return {"configurable": config["configurable"] | {"checkpoint_id": checkpoint["id"]}}
+        return await self._write_with_held(job)  # type: ignore[no-any-return]
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""

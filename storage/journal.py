@@ -1,10 +1,10 @@
 """One run's pen in the ledger. It exists while the run holds the thread's lock."""
 
-import copy
 import time
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from signoff.core.copies import copy_json
 from signoff.core.errors import LimitExceeded, RunError
 from signoff.core.limits import MAX_CONTEXT_BYTES, check_json
 from signoff.core.results import Step
@@ -39,7 +39,7 @@ class Journal:
         self.steps, self.has_requests, self.spent_before = past.steps, past.has_requests, past.spent_before
         self.usage = total_usage(self.steps)
         self._lock = lock
-        self._stored = copy.deepcopy(turn.store)
+        self._stored = copy_json(turn.store)
         self._deferred: list[Job[Any]] = []
         self._clock_start = time.monotonic() - turn.seconds
 
@@ -67,7 +67,7 @@ class Journal:
             except LimitExceeded as error:
                 turn.store = self._stored  # so that the run can still record how it ended
                 raise RunError(str(error)) from None
-            self._stored = copy.deepcopy(turn.store)
+            self._stored = copy_json(turn.store)
         turn.seconds = self.seconds
         data = dump(turn)
         self.defer(lambda ledger: ledger.turns.save(turn.id, turn.thread_id, data))

@@ -123,6 +123,7 @@ class Sqlite(Database):
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA wal_autocheckpoint = 256")  # a log is cheaper to sync once it has stopped growing
         self._connections[write] = connection
         return connection
 

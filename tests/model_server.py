@@ -292,7 +292,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _send(self, reply, body):
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
+        data = body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
         self._start(reply, {"Content-Type": "application/json", "Content-Length": len(data)})
         self.close_connection = reply.break_after is not None
         self.wfile.write(data[: reply.break_after])

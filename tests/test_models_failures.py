@@ -1,6 +1,7 @@
 """Retries, fallbacks and the errors that remain."""
 
 import asyncio
+import gzip
 import socket
 import traceback
 
@@ -84,6 +85,19 @@ async def test_a_broken_stream_is_taken_back_and_tried_again(api, fault):
     assert joined(deltas[:restart]).startswith("The ")
     assert joined(deltas[restart:]) == reply.text == "The second."
     assert (reply.usage.calls, reply.usage.estimated) == (2, True)  # the server bills the broken one too
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("application/json", '{"choices": [{"message": {"content": "Hi."}}]}'),
+        ("text/event-stream", 'data: {"choices": [{"delta": {"content": "Hi."}}]}\n\ndata: [DONE]\n\n'),
+    ],
+)
+async def test_a_compressed_reply_is_read(kind, body):
+    headers = {"Content-Type": kind, "Content-Encoding": "gzip"}
+    with ModelServer([Scripted(body=gzip.compress(body.encode()), headers=headers)]) as server:
+        assert (await ask(model_of("chat", server)))[0].text == "Hi."
 
 
 async def test_a_broken_body_is_tried_again():

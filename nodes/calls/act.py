@@ -1,8 +1,8 @@
 """Runs a cleared call inside its middleware. What runs is what was cleared, whatever the layers do."""
 
 import asyncio
-import copy
 
+from signoff.core.copies import copy_json
 from signoff.core.errors import OutcomeUnknown, Pause, SignoffError, ToolError
 from signoff.core.requests import Request
 from signoff.core.results import ToolResult
@@ -37,7 +37,7 @@ class Act:
         call = self._call
         ctx = call.context(self._args, self._clearance.request)
         try:
-            async with Span("tool", call.name, {"call_id": call.id, "args": copy.deepcopy(self._args)}) as span:
+            async with Span("tool", call.name, {"call_id": call.id, "args": copy_json(self._args)}) as span:
                 span.output = result = await call.session.onion.run(
                     "on_acting", ctx, self._innermost, ctx.tool.middleware
                 )

@@ -1,11 +1,11 @@
 """One call that the model proposed, beside what the ledger knows about it."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 
+from signoff.core.copies import copy_json
 from signoff.core.messages import call_key, result_message, with_args
 from signoff.core.requests import Request
 from signoff.core.results import CallStatus, ToolResult
@@ -55,7 +55,7 @@ class Call:
     def context(self, args: dict[str, Any], request: Request | None = None) -> CallContext:
         assert self.tool
         shown = request and request.model_copy(deep=True)
-        return CallContext(self.session, self.tool, copy.deepcopy(args), self.id, self.key, shown)
+        return CallContext(self.session, self.tool, copy_json(args), self.id, self.key, shown)
 
     def enter(self, result: ToolResult, history: list[BaseMessage], reply_index: int) -> None:
         """Appends the result. After an edit, the history shows the call as it ran, and the model is told."""
