@@ -67,7 +67,7 @@ class Span(Emitter):
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        _current.reset(self._token)
+        self._leave()
         await self._end(error)
 
     def __enter__(self) -> Self:
@@ -76,8 +76,12 @@ class Span(Emitter):
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        _current.reset(self._token)
+        self._leave()
         run_sync(self._end(error))
+
+    def _leave(self) -> None:
+        _current.reset(self._token)
+        del self._token  # it leads to the context, and from there back here
 
     async def _end(self, error: BaseException | None) -> None:
         self.ended_at = now()

@@ -13,6 +13,7 @@ from signoff.core.errors import StorageError, UsageError
 from signoff.core.requests import Decision
 from signoff.core.results import RunResult
 from signoff.graph.answers import read_resume
+from signoff.graph.garbage import break_cycles
 from signoff.graph.invocation import Invocation, read_messages
 from signoff.graph.opening import Opening, task_text
 from signoff.graph.output import with_output
@@ -116,6 +117,8 @@ class Driver:
                     self.on_chunk(chunk)
         finally:
             session.head_start = None
+            break_cycles(session)
             for task in session.background:
                 task.cancel()
             await asyncio.gather(*session.background, return_exceptions=True)
+            session.background.clear()

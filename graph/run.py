@@ -13,6 +13,7 @@ from signoff.core.errors import UsageError
 from signoff.core.events import Emitter, Event
 from signoff.core.results import RunResult
 from signoff.graph.execution import Execution
+from signoff.graph.garbage import room_for_a_run
 from signoff.graph.invocation import AbortSignal, Invocation
 from signoff.middleware.session import current_session
 
@@ -31,7 +32,9 @@ class Run(Emitter):
         self.thread_id = invocation.thread_id
         self._signal = invocation.signal
         self._brake = Brake()
-        self._execution = Execution(graph, invocation, self._brake, self, self._on_chunk)
+        self._graph, self._invocation = graph, invocation
+        self.graph_result: RunResult | None = None
+        """What the graph itself came to, before any `on_reply` layer had its say."""
         self._task: asyncio.Task[RunResult] | None = None
         self._queue: asyncio.Queue[Any] = asyncio.Queue()
         self._wants_chunks = False
@@ -64,11 +67,6 @@ class Run(Emitter):
         self._wants_chunks = True
         return self._drain()
 
-    @property
-    def graph_result(self) -> RunResult | None:
-        """What the graph itself came to, before any `on_reply` layer had its say."""
-        return self._execution.driver.result if self._execution.driver else None
-
     def _on_chunk(self, chunk: Any) -> None:
         if self._wants_chunks:
             self._put(chunk)
@@ -87,7 +85,7 @@ class Run(Emitter):
         return self._task
 
     async def _execute(self) -> RunResult:
-        with contextlib.ExitStack() as cleanup:
+        with room_for_a_run(), contextlib.ExitStack() as cleanup:
             if outer := current_session.get():
                 outer.brake.nested.append(self._brake)
                 cleanup.callback(outer.brake.nested.remove, self._brake)
@@ -95,7 +93,10 @@ class Run(Emitter):
                     self.abort()
             if self._signal:
                 cleanup.callback(asyncio.create_task(self._watch(self._signal)).cancel)
-            return await self._execution.run()
+            execution = Execution(self._graph, self._invocation, self._brake, self, self._on_chunk)
+            result = await execution.run()
+            self.graph_result = execution.driver.result if execution.driver else None
+            return result
 
     async def _watch(self, signal: AbortSignal) -> None:
         while not signal.is_set():

@@ -1,15 +1,18 @@
 """What surrounds every node: its span, the brake, its middleware, and the storing of what it changed."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
 
 from signoff.core.errors import Stop
 from signoff.core.spans import Span
 from signoff.core.state import State, message_writes, working_copy
 from signoff.graph.edges import next_node
+from signoff.graph.garbage import note_cycles
 from signoff.graph.report import stop_report
 from signoff.graph.step_layers import StepLayers
 from signoff.middleware.contexts import StepContext
@@ -19,30 +22,31 @@ Node = Callable[[StepContext], Awaitable[None]]
 
 
 def as_graph_node(node: Node) -> Any:
-    async def run(state: State) -> dict[str, Any]:
+    async def run(state: State, config: RunnableConfig) -> dict[str, Any]:
         session = current_session.get()
         assert session, "the graph only runs through `Execution`"
         step = StepContext(session, node.__name__, working_copy(state))
         step.turn.pop("stop", None)
-        interrupt = await _run_node(node, step)
+        interrupts = await _run_node(node, step)
         await _record_progress(step)
-        if interrupt:
-            raise interrupt
+        note_cycles(session, config, pause := GraphInterrupt(interrupts) if interrupts else None)
+        if pause:
+            raise pause
         return _changes(state, step)
 
     return run
 
 
-async def _run_node(node: Node, step: StepContext) -> GraphInterrupt | None:
+async def _run_node(node: Node, step: StepContext) -> Sequence[Interrupt]:
     session = step.session
-    interrupt: GraphInterrupt | None = None
+    interrupts: Sequence[Interrupt] = ()
 
     async def innermost() -> None:
-        nonlocal interrupt
+        nonlocal interrupts
         try:
             await node(step)
         except GraphInterrupt as raised:  # it is an `Exception`, so no layer gets to see it
-            interrupt = raised
+            (interrupts,) = raised.args
 
     async with Span("node", step.stage) as span:
         try:
@@ -54,9 +58,9 @@ async def _run_node(node: Node, step: StepContext) -> GraphInterrupt | None:
         except Stop as stop:
             step.turn["stop"] = {"reason": stop.reason, "node": None if stop.final else step.stage}
             session.turn.output = stop_report(stop, step)
-            session.asked, interrupt = [], None
-        span.paused = interrupt is not None
-    return interrupt
+            session.asked, interrupts = [], ()
+        span.paused = bool(interrupts)
+    return interrupts
 
 
 async def _record_progress(step: StepContext) -> None:

@@ -31,19 +31,26 @@ while True:
 """
 
 
-async def concurrent(trial: Trial, threads: int, locked: int = 0) -> Figures:
+async def concurrent(trial: Trial, threads: int, locked: int = 0, turns: int = 1) -> Figures:
+    """Each of the `threads` workers begins a new thread when its last has ended, `turns` times in all."""
+
+    async def work(worker: int) -> None:
+        for number in range(turns):
+            await turn(task(read=STEPS), f"thread-{worker}-{number}")
+
+    runs = threads * turns
     async with trial.open(trial.setup(DELAY_MS)) as turn:
         await turn(task(read=1), "opening")
         stalls = [0.0]
         with (
             _another_writer(trial.db) if locked else nullcontext(),
-            trial.measure(reply=threads * (STEPS + 1), read=threads * STEPS, route=threads, check=threads) as clock,
+            trial.measure(reply=runs * (STEPS + 1), read=runs * STEPS, route=runs, check=runs) as clock,
         ):
             ticker = asyncio.create_task(_tick(stalls))
-            await asyncio.gather(*(turn(task(read=STEPS), f"thread-{number}") for number in range(threads)))
+            await asyncio.gather(*map(work, range(threads)))
             await asyncio.sleep(TICK)  # lets the ticker report a last stall
             ticker.cancel()
-    return {"rate": threads * STEPS / clock.wall * 1000, "stall": max(stalls) * 1000}
+    return {"rate": runs * STEPS / clock.wall * 1000, "stall": max(stalls) * 1000}
 
 
 async def _tick(stalls: list[float]) -> None:
@@ -72,9 +79,13 @@ def compare(bench: Bench) -> Iterator[Row]:
         field.once(concurrent, 5)
         runs = field.in_turn(concurrent, [(threads,)] * rounds)
         locked = field.only(SIGNOFF).once(concurrent, threads, True)[SIGNOFF]
+        lasting = field.only(SIGNOFF).once(concurrent, threads, False, turns := bench.size(10, 2))[SIGNOFF]
     rates = [combined(median, each)["rate"] for each in runs.values()]
     ours, theirs = (combined(max, each)["stall"] for each in runs.values())
     yield times(f"{threads} threads at once, against the Agents SDK", rates[0], rates[1], "steps/s", at_least=2)
     yield amount("Longest stall of the event loop", ours, "ms", at_most=100)
     yield amount("Longest stall while another process holds the write lock", locked["stall"], "ms", at_most=100)
+    yield amount(
+        f"Longest stall over {threads * turns:,} runs, {threads} at a time", lasting["stall"], "ms", at_most=100
+    )
     yield less("Longest stall, against the Agents SDK", ours, theirs, "ms")

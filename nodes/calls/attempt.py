@@ -85,13 +85,14 @@ def _record_when_ended(running: Running, effect: Effect, database: Database, loc
 
     def record(_: object) -> None:
         ended = effect.model_copy(update={"outcome": _outcome(running), "cut_short": running.cancelled()})
-        written = database.submit(lambda ledger: ledger.effects.update(ended), write=True)
 
-        def report(_: object) -> None:
+        def report(written: Future[None]) -> None:
             error = written.exception()
-            recorded.set_exception(error) if error else recorded.set_result(ended)
+            lock.release().add_done_callback(
+                lambda _: recorded.set_exception(error) if error else recorded.set_result(ended)
+            )
 
-        written.add_done_callback(lambda _: lock.release().add_done_callback(report))
+        database.submit(lambda ledger: ledger.effects.update(ended), write=True).add_done_callback(report)
 
     running.add_done_callback(record)
     return recorded
