@@ -15,7 +15,10 @@ from langchain_core.runnables import RunnableConfig
 
 from signoff.middleware.session import Session
 
-OBJECTS_PER_RUN = 500
+OBJECTS_PER_RUN = 2000
+"""With room for its messages."""
+MOST_OBJECTS = 500_000
+"""The program's own cyclic garbage waits this long too."""
 
 _lock = threading.RLock()  # a collection inside it can end an abandoned run
 _runs = _programs_threshold = _last_set = 0
@@ -37,7 +40,8 @@ def _count(change: int) -> None:
         _runs += change
         if (threshold := gc.get_threshold()[0]) != _last_set:
             _programs_threshold = threshold
-        _last_set = _programs_threshold and _programs_threshold + max(_runs - 1, 0) * OBJECTS_PER_RUN  # 0 means never
+        room = min(max(_runs - 1, 0) * OBJECTS_PER_RUN, MOST_OBJECTS)
+        _last_set = _programs_threshold and _programs_threshold + room  # 0 means never
         gc.set_threshold(_last_set)
 
 

@@ -21,6 +21,12 @@ from signoff.middleware.session import current_session
 Node = Callable[[StepContext], Awaitable[None]]
 
 
+class Changes(dict[str, Any]):
+    """A node's writes, and the state that they lead to."""
+
+    state: State
+
+
 def as_graph_node(node: Node) -> Any:
     async def run(state: State, config: RunnableConfig) -> dict[str, Any]:
         session = current_session.get()
@@ -79,4 +85,6 @@ def _changes(stored: State, step: StepContext) -> dict[str, Any]:
         "notes": step.state["notes"][len(stored["notes"]) :],
         "turn": step.turn if step.turn != stored["turn"] else None,
     }
-    return {key: change for key, change in changes.items() if change}
+    made = Changes((key, change) for key, change in changes.items() if change)
+    made.state = step.state
+    return made

@@ -26,7 +26,7 @@ def quiet_config() -> RunnableConfig:
     """The caller's config without LangGraph's token handler, whose mere presence makes a model stream."""
     ambient = var_child_runnable_config.get() or {}
     callbacks = ambient.get("callbacks")
-    if isinstance(callbacks, BaseCallbackManager):
+    if isinstance(callbacks, BaseCallbackManager) and callbacks.handlers:
         callbacks = callbacks.copy()
         for handler in [each for each in callbacks.handlers if isinstance(each, StreamMessagesHandler)]:
             callbacks.remove_handler(handler)

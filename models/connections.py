@@ -6,6 +6,7 @@ They go out through aiohttp: the client's own way there takes five times the CPU
 import asyncio
 import atexit
 import contextlib
+import contextvars
 import functools
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -83,12 +84,18 @@ class _Body(httpx2.AsyncByteStream):
         self._reply.release()
 
 
+class _Connector(aiohttp.TCPConnector):
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> Any:
+        """A socket keeps the context that it was opened in, and with a run's context its whole conversation."""
+        return await asyncio.create_task(super()._create_connection(*args, **kwargs), context=contextvars.Context())
+
+
 class _Pool:
     """One event loop's connections. A model serves many loops."""
 
     def __init__(self) -> None:
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=_ssl_context()),
+            connector=_Connector(limit=0, ssl=_ssl_context()),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": "gzip, deflate"},
             timeout=_TIMEOUT,

@@ -92,8 +92,10 @@ class OpenAIBackend:
         """The body, headers and query that `ChatOpenAI` would send, with the history last and taken from the cache."""
         settings = [storable(prompt.system), {**options, "stream": stream}]
         head, system, headers, query = self._preamble(orjson.dumps(settings, option=orjson.OPT_NON_STR_KEYS))
-        history = b",".join(filter(None, [system, *self._cache.encode(prompt.messages)]))
-        return b'%b,"%b":[%b]}' % (head, self._dialect.history_field.encode(), history), headers, query
+        parts = [*filter(None, [system, *self._cache.encode(prompt.messages)])] or [b""]
+        parts[0] = b'%b,"%b":[%b' % (head, self._dialect.history_field.encode(), parts[0])
+        parts[-1] += b"]}"
+        return b",".join(parts), headers, query  # the history is copied only once
 
     def _build_preamble(self, settings: bytes) -> tuple[bytes, bytes, Any, Any]:
         """All that stays the same from step to step."""

@@ -1,5 +1,6 @@
 """What a model costs and how much it can read, from the user or from the genai-prices catalogue."""
 
+import bisect
 import contextlib
 import functools
 import time
@@ -52,11 +53,15 @@ def look_up(name: str, url: str | None) -> Listing:
         per_read = full - calculate(tier_end - 1, 0, 0)
         return full - per_read * tier_end, per_read, calculate(tier_end, 1, 0) - full, calculate(tier_end, 0, 1) - full
 
-    def tariff(read: int, written: int, cached: int) -> Decimal:
+    @functools.lru_cache(1)
+    def tier_ends(_minute: int) -> list[int]:
         prices = vars(model.get_prices(datetime.now(UTC))).values()
-        starts = [tier.start for price in prices for tier in getattr(price, "tiers", ())]
-        tier_end = min((start for start in starts if start >= max(read, 2)), default=10**9)
-        per_call, per_read, per_written, per_cached = rates(tier_end, int(time.time() // 60))
+        return sorted([10**9, *(tier.start for price in prices for tier in getattr(price, "tiers", ()))])
+
+    def tariff(read: int, written: int, cached: int) -> Decimal:
+        ends = tier_ends(minute := int(time.time() // 60))
+        tier_end = ends[bisect.bisect_left(ends, max(read, 2), hi=len(ends) - 1)]
+        per_call, per_read, per_written, per_cached = rates(tier_end, minute)
         return per_call + read * per_read + written * per_written + cached * per_cached
 
     tariff(1, 1, 0)  # the first calculation imports more modules

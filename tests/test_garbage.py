@@ -29,11 +29,11 @@ async def test_paused_and_finished_runs_free_their_messages_without_the_collecto
         for _ in range(30):
             waiting = await (agent.astream if streamed else agent.ainvoke)("Pay.")
             await (agent.astream_resume if streamed else agent.aresume)(waiting.thread_id, waiting.pending[0].approve())
-    # A kept connection or a cancelled timer holds on to the run that made it, so the latest may remain.
+    # A cancelled timer holds on to its run until the loop sweeps it away, so the latest may remain.
     assert len(seen) == 60 and sum(each() is not None for each in seen) < 40
 
 
-@pytest.mark.parametrize(("chosen", "during"), [(900, 1900), (0, 0)])
+@pytest.mark.parametrize(("chosen", "during"), [(900, 4900), (0, 0)])
 async def test_the_collectors_threshold_rises_with_the_runs_and_comes_back(make_agent, threshold, chosen, during):
     all_three, seen = asyncio.Barrier(3), set()
 

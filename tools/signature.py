@@ -50,7 +50,7 @@ class Signature:
             raise ToolError(f"Invalid arguments. {explain(error)}") from None
         plain = parsed.model_dump(mode="json", by_alias=True, exclude_unset=True)
         # They are read once more when the call runs, so only a spelling that reads the same may replace them.
-        return plain if _reads_as(parsed, plain) else args
+        return plain if to_json(plain) == to_json(args) or _reads_as(parsed, plain) else args
 
     def without_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         """A call that spells out a default is the same call."""

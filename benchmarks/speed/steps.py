@@ -26,9 +26,8 @@ def compare(bench: Bench) -> Iterator[Row]:
     with bench.field(*CONTENDERS) as field:
         field.once(steps, 16)
         for count, (sdk_target, langchain_target) in list(TARGETS.items())[: bench.size(3, 2)]:
-            cpu = {
-                name: run["cpu"] for name, run in field.rounds(bench.size(3 if count > 50 else 5), steps, count).items()
-            }
+            runs = field.rounds(bench.size(5 if count > 50 else 15), steps, count)
+            cpu = {name: run["cpu"] for name, run in runs.items()}
             what = f"CPU per step at {count} steps"
             yield less(f"{what}, against the Agents SDK", cpu[SIGNOFF], cpu[AGENTS_SDK], "ms", sdk_target)
             what += " with `Audit` and `Redact`, against `create_agent`"
