@@ -20,7 +20,7 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 
 
 class Condition:
-    """A test of one argument, written as `total < 100`, `path under drafts/`, `to == ann` or `size in ["s", "m"]`."""
+    """A test of one argument, written as `total < 100`, `path under drafts/`, `to == sales` or `size in ["s", "m"]`."""
 
     def __init__(self, text: str) -> None:
         if not (parts := _CONDITION.fullmatch(text)):

@@ -68,6 +68,8 @@ class ModelError(RunError):
     def __init__(self, message: str, kind: ModelFailure = "server") -> None:
         super().__init__(message)
         self.kind = kind
+        self.fallback = 0
+        """For an overflow: which fallback refused the request, counted from 1, or 0 for the model itself."""
 
 
 class UnreadableReply(RunError):

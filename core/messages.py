@@ -78,6 +78,12 @@ def last_reply_index(messages: Sequence[BaseMessage]) -> int | None:
     return next((index for index in reversed(range(len(messages))) if messages[index].type == "ai"), None)
 
 
+def answer_index(messages: Sequence[BaseMessage]) -> int:
+    """Where the turn's answer stands. Middleware may have put messages of its own after it."""
+    index = last_reply_index(messages)
+    return len(messages) - 1 if index is None else index
+
+
 def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
     """The calls of the last reply that have no result yet."""
     index = last_reply_index(messages)

@@ -77,7 +77,9 @@ class Request(BaseModel, frozen=True):
     key: str = ""
     """Names the call or task that is asked about. For a call it is also the idempotency key."""
     proposal: str = ""
-    """A digest of the call as the model wrote it."""
+    """A digest of the call as the model wrote it, or of the task's message id."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """What the tool will take for the arguments that were left out."""
     fingerprint: str | None = None
     """The tool's fingerprint of what the preview shows."""
     attempt: int | None = None
@@ -90,6 +92,11 @@ class Request(BaseModel, frozen=True):
     @property
     def is_overdue(self) -> bool:
         return self.decision is None and self.expires_at is not None and self.expires_at <= now()
+
+    @property
+    def closing(self) -> Closing:
+        """How it ends if it is closed now, unanswered."""
+        return "expired" if self.is_overdue else "superseded"
 
     @property
     def is_open(self) -> bool:

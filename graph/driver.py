@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from signoff.core.errors import StorageError, UsageError
+from signoff.core.messages import new_reply_id
 from signoff.core.requests import Decision
 from signoff.core.results import RunResult
 from signoff.graph.answers import read_resume
@@ -20,6 +22,8 @@ from signoff.graph.output import with_output
 from signoff.graph.records import begin, end, record_decisions
 from signoff.middleware.contexts import ReplyContext
 from signoff.middleware.session import Session
+from signoff.nodes.route import not_approved
+from signoff.nodes.thinking.draft import restate
 from signoff.storage.checkpoints import RunCheckpoints
 
 CHECKPOINTER = "__pregel_checkpointer"
@@ -61,6 +65,15 @@ class Driver:
             self.result = with_output(await end(session), session.output)
         return self.result
 
+    async def after_layers(self, result: RunResult) -> RunResult:
+        """A stream follows a changed answer. An approver gets the true requests, whatever a layer made of them."""
+        if result.status == "done" and (self.session.shown or not self.result or result.output != self.result.output):
+            await restate(self.session, result.output, in_node=False)
+        if not (ids := [request.id for request in result.pending]):
+            return result
+        pending = await self.session.journal.database.aread(lambda ledger: ledger.requests.find(ids))
+        return result.model_copy(update={"pending": pending})
+
     async def stored_result(self) -> RunResult:
         """For a turn that is over."""
         session = self.session
@@ -83,6 +96,8 @@ class Driver:
             turn.origin["server"] = invocation.server
         await begin(session, self.opening)
         self.has_begun = True
+        if request := self.opening.left_at_gate:  # or the model would take that task up with this one
+            messages.insert(0, AIMessage(not_approved(request), id=new_reply_id()))
         if self.opening.is_new:
             return {"messages": messages, "turn": turn.progress}
         if invocation.command and invocation.steers:

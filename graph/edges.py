@@ -2,7 +2,7 @@
 
 from langgraph.constants import END
 
-from signoff.core.messages import open_calls
+from signoff.core.messages import answer_index, open_calls
 from signoff.core.state import State
 
 EDGES = {
@@ -16,7 +16,7 @@ EDGES = {
 
 
 def next_node(node: str, state: State) -> str:
-    turn, messages = state["turn"], state["messages"]
+    turn, messages = state.get("turn", {}), state["messages"]
     if turn.get("stop"):
         return END
     match node:
@@ -29,6 +29,6 @@ def next_node(node: str, state: State) -> str:
         case "approve":
             return turn["asker"]
         case "reflect":
-            return "call_model" if messages[-1].response_metadata.get("withdrawn") else END
+            return "call_model" if messages[answer_index(messages)].response_metadata.get("withdrawn") else END
         case _:
             return "call_model"

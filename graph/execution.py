@@ -49,8 +49,12 @@ class Execution:
         invocation, thread_id = self.invocation, self.invocation.thread_id
         database = invocation.parent.journal.database if invocation.parent else self.graph.settings.database
         try:
-            with self.brake.applies():
-                lock = await database.lock(thread_lock(thread_id), SERVER_LOCK_WAIT if invocation.server else LOCK_WAIT)
+            if (
+                lock := await database.lock(thread_lock(thread_id))
+            ) is None:  # an early abort must not lose the message
+                with self.brake.applies():
+                    wait = SERVER_LOCK_WAIT if invocation.server else LOCK_WAIT
+                    lock = await database.lock(thread_lock(thread_id), wait)
             if lock is None:
                 raise ThreadBusy(thread_id)
             try:
@@ -61,7 +65,9 @@ class Execution:
                 current_session.set(None)
                 await release(lock)
         except Stop as stop:  # from outside any node: there is no step to come back to
-            return RunResult(thread_id=thread_id, status="stopped", stop_reason=stop.reason, output=stop.detail)
+            is_lost = stop.reason == "cancelled" and not (self.driver and self.driver.has_begun)
+            output = f"{stop.detail} Nothing of it was stored, so make the call again." if is_lost else stop.detail
+            return RunResult(thread_id=thread_id, status="stopped", stop_reason=stop.reason, output=output)
         except RunError as error:
             error.thread_id = thread_id
             raise
@@ -106,6 +112,8 @@ class Execution:
                 result = await session.onion.run("on_reply", ctx, driver.run)
             if driver.result and (result is not driver.result or session.turn.store):
                 await keep_changes(session, result)
+            if session.onion.has("on_reply"):
+                result = await driver.after_layers(result)
             span.output, span.paused = result, result.status == "waiting"
             await session.emit("result", result)
         return result

@@ -33,6 +33,8 @@ class Opening:
     previous: Turn | None = None
     """The turn that a new one follows."""
     superseded: list[Request] = field(default_factory=list)
+    left_at_gate: Request | None = None
+    """The previous turn's task, if it got no sign-off and its history does not say so."""
     saved: CheckpointTuple | None = None
     past: Past = field(default_factory=Past)
 
@@ -50,10 +52,13 @@ def open_turn(ledger: Ledger, settings: Settings, invocation: Invocation, saved:
 
 def _find_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | None) -> Opening:
     thread_id, message_id = invocation.thread_id, invocation.message_id
-    progress = _progress(saved, is_time_travel=bool(invocation.config["configurable"].get("checkpoint_id")))
+    is_time_travel = bool(invocation.config["configurable"].get("checkpoint_id"))
+    progress = _progress(saved, is_time_travel)
     current = ledger.turns.find_current(thread_id)
     if current and "server" in current.origin and not invocation.server:
         raise ThreadOnServer(thread_id)
+    if invocation.messages is None and current and not is_time_travel and _was_lost(current, progress):
+        raise UsageError(f"The last message of thread {thread_id!r} was never stored. Send it again.")
     if invocation.messages is None and not saved:
         raise UnknownThread(thread_id)
     if invocation.messages is None and progress:
@@ -87,7 +92,21 @@ def _find_turn(ledger: Ledger, invocation: Invocation, saved: CheckpointTuple | 
     )
     if invocation.output:
         remember_output(turn, invocation.output)
-    return Opening(turn, is_new=True, previous=current, superseded=undecided)
+    return Opening(turn, is_new=True, previous=current, superseded=undecided, left_at_gate=_at_gate(ledger, progress))
+
+
+def _at_gate(ledger: Ledger, progress: dict[str, Any]) -> Request | None:
+    asked = ledger.requests.at_gate(progress["id"]) if progress and not _has_ended(progress) else []
+    return asked[0] if asked and not (asked[0].decision and asked[0].decision.allows) else None
+
+
+def _has_ended(progress: dict[str, Any]) -> bool:
+    return bool(progress.get("done") or (progress.get("stop") and not progress["stop"]["node"]))
+
+
+def _was_lost(turn: Turn, progress: dict[str, Any]) -> bool:
+    """Whether the turn broke off before its first checkpoint."""
+    return progress.get("id") != turn.id and turn.progress.keys() <= {"id", "after_approved"}
 
 
 def _refuse_if_waiting(ledger: Ledger, turn: Turn, undecided: list[Request]) -> None:
@@ -129,9 +148,7 @@ def _continuing(ledger: Ledger, invocation: Invocation, progress: dict[str, Any]
             context=invocation.context or {},
         )
         turn = ledger.turns.get(turn_id) or fresh
-    stop = progress.get("stop")
-    has_ended = bool(progress.get("done") or (stop and not stop["node"]))
-    if has_ended and turn.stop_reason not in ("unfinished", "error") and not invocation.steers:
+    if _has_ended(progress) and turn.stop_reason not in ("unfinished", "error") and not invocation.steers:
         return Opening(turn, is_over=True)
     if missing := set(turn.middleware) - {layer.name for layer in invocation.middleware}:
         names = ", ".join(sorted(missing))
@@ -151,4 +168,6 @@ def _progress(saved: CheckpointTuple | None, is_time_travel: bool) -> dict[str, 
     values = saved.checkpoint["channel_values"]
     written = [value for _, channel, value in saved.pending_writes or () if channel == "turn"]
     progress = written[-1] if written and not is_time_travel else values.get(START, values).get("turn")
+    if not written and any(channel.startswith("branch:to:") for channel in values):  # `update_state` has led on
+        return {key: value for key, value in (progress or {}).items() if key != "done"}
     return dict(progress or {})

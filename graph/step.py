@@ -9,6 +9,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from signoff.core.errors import Stop
+from signoff.core.messages import answer_index
 from signoff.core.spans import Span
 from signoff.core.state import State, message_writes, working_copy
 from signoff.graph.edges import next_node
@@ -33,6 +34,7 @@ def as_graph_node(node: Node) -> Any:
         assert session, "the graph only runs through `Execution`"
         step = StepContext(session, node.__name__, working_copy(state))
         step.turn.pop("stop", None)
+        step.turn.pop("done", None)
         interrupts = await _run_node(node, step)
         await _record_progress(step)
         note_cycles(session, config, pause := GraphInterrupt(interrupts) if interrupts else None)
@@ -72,7 +74,7 @@ async def _run_node(node: Node, step: StepContext) -> Sequence[Interrupt]:
 async def _record_progress(step: StepContext) -> None:
     session = step.session
     if step.stage == "reflect" and not step.turn.get("stop") and next_node(step.stage, step.state) == END:
-        step.turn["done"], session.turn.output = True, str(step.messages[-1].text)
+        step.turn["done"], session.turn.output = True, str(step.messages[answer_index(step.messages)].text)
     session.turn.progress = dict(step.turn)
     session.journal.save_turn()
     if session.on_server:  # otherwise it goes with the checkpoint

@@ -49,6 +49,8 @@ class Session:
     """Why the answer that came with this run was not taken."""
     asked: list[Request] = field(default_factory=list)
     """The requests on which this run has paused."""
+    shown: tuple[str, str] | None = None
+    """The id and the text of the last reply that was streamed, unless it has been withdrawn."""
     head_start: Any = None
     """The first reply, begun beside the routing."""
     background: list[asyncio.Task[Any]] = field(default_factory=list)
@@ -79,6 +81,10 @@ class Session:
             yield from self.parent.lineage()
 
     @property
+    def root(self) -> Session:
+        return self.parent.root if self.parent else self
+
+    @property
     def sub_agent(self) -> str | None:
         """For a sub-agent: its name, after those of any sub-agents above it."""
         return ".".join(reversed([each.settings.name for each in self.lineage() if each.parent])) or None
@@ -106,7 +112,7 @@ class Session:
 
     async def raise_request(self, digest: str = "", **fields: Any) -> Request:
         """Puts a question into the ledger, where anyone can find it from now on."""
-        root = list(self.lineage())[-1]
+        root = self.root
         ttl = self.settings.request_ttl or root.settings.request_ttl
         expires = ttl and fields["kind"] != "outcome"  # an unknown outcome does not become known by waiting
         request = Request(

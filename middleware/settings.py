@@ -67,6 +67,10 @@ class Settings:
         return tuple(tool.schema for tool in self.tools.values())
 
     @cached_property
+    def delegates(self) -> bool:
+        return any(tool.delegates for tool in self.tools.values())
+
+    @cached_property
     def tool_tokens(self) -> int:
         return estimate_tokens(to_json(self.tool_schemas))
 

@@ -34,7 +34,7 @@ class Endpoint:
         self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
         _ssl_context()
         self._request = httpx2.Request("POST", self._url)  # a response must have one
-        self._headers = {key: value for key, value in client.default_headers.items() if isinstance(value, str)}
+        self._headers = client.default_headers
 
     async def post(
         self, body: bytes, headers: dict[str, str], query: dict[str, Any], stream: bool
@@ -48,12 +48,15 @@ class Endpoint:
             )
             return response if _is_event_stream(response.headers) else await response.aread()
         await client._refresh_api_key()
-        headers = self._headers | client.auth_headers | client._custom_headers | headers
+        layers = (self._headers, client.auth_headers, client._custom_headers, headers)
+        headers = {name.lower(): value for layer in layers for name, value in layer.items() if isinstance(value, str)}
         if client.base_url.userinfo:  # a password in the URL takes the key's place, as it does in the client
-            headers.pop("Authorization", None)
+            headers.pop("authorization", None)
+        query = {**client.default_query, **query}
+        params = client.qs.stringify_items(query) if query else None
         try:
             reply = await (await _pool()).session.post(
-                self._url, data=body, headers=headers, params={**client.default_query, **query}, proxy=self._proxy
+                self._url, data=body, headers=headers, params=params, proxy=self._proxy
             )
         except aiohttp.ConnectionTimeoutError as error:
             raise ConnectionError(str(error)) from None

@@ -109,13 +109,17 @@ class Model:
         prompt = with_one_system_message(prompt)
         errors: list[ModelError] = []
         lost: list[Usage] = []
-        for model in self._chain():
+        for position, model in enumerate(self._chain()):
             try:
+                if position and model._given_window and estimate_prompt(prompt) > model._given_window:
+                    # The prompt was fitted to another window, and some servers would cut it without a word.
+                    raise ModelError(f"The prompt is too long for the fallback {model.name}.", "overflow")
                 reply = await model._ask_with_retries(prompt, sink, lost)
                 return replace(reply, usage=Usage.total([*lost, reply.usage])) if lost else reply
             except ModelError as error:
                 # The caller mends these by changing the request.
                 if error.kind in ("bad_request", "overflow") or not self.fallbacks:
+                    error.fallback = position
                     raise
                 errors.append(error)
         raise ModelError(" Its fallback failed too: ".join(map(str, errors)), errors[0].kind)
@@ -133,6 +137,10 @@ class Model:
     async def estimate(self, prompt: Prompt, text: str = "") -> Usage:
         """The usage of a call that wrote `text` and was never reported."""
         return await self._usage(estimate_prompt(prompt), estimate_tokens(text) if text else 0, 0, estimated=True)
+
+    def overflowed(self, error: ModelError) -> Model:
+        """This model, or the fallback whose window was too small."""
+        return (self._chain()[error.fallback :] or [self])[0]
 
     def _chain(self) -> list[Model]:
         return [self, *(model for fallback in self.fallbacks for model in fallback._chain())]

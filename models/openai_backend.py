@@ -69,7 +69,7 @@ class OpenAIBackend:
         response = await self._endpoint.post(*self._request(prompt, options, stream), stream)
         if isinstance(response, bytes):
             await pace()
-            reader.read_whole(_parse(response, 404))
+            reader.read_whole(_parse(response, 404 if response.strip() else 502))
         else:
             async with aclosing(response):
                 events = aiter(httpx2.EventSource(response, max_event_size=None))

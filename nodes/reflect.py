@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from signoff.core.concurrency import call_off_loop
 from signoff.core.errors import ModelError, Stop, UnreadableReply
-from signoff.core.messages import marked, turn_results, turn_start
+from signoff.core.messages import answer_index, marked, turn_results, turn_start
 from signoff.core.schemas import Check
 from signoff.core.text import problem_in
 from signoff.middleware.contexts import StepContext
@@ -32,9 +32,10 @@ async def reflect(step: StepContext) -> None:
         await step.session.emit("check", check)
     if check and not check.ok and not step.turn.get("revised"):
         step.turn["revised"] = True
-        step.messages[-1] = marked(step.messages[-1], "withdrawn")
+        index = answer_index(step.messages)
+        step.messages[index] = marked(step.messages[index], "withdrawn")
         step.note(REVISE.format(problem=check.problem))
-        await withdraw(step.session, str(step.messages[-1].id), check.problem)
+        await withdraw(step.session, str(step.messages[index].id), check.problem)
     elif step.session.turn.output_schema:
         step.turn["structured"] = await _structured(step)
 
@@ -43,7 +44,8 @@ async def _check_in_code(step: StepContext) -> Check | None:
     if not step.settings.checks:
         return None
     task = str(step.messages[turn_start(step.messages)].text)
-    answer = Answer(str(step.messages[-1].text), task, turn_results(step.messages), step.context)
+    text = str(step.messages[answer_index(step.messages)].text)
+    answer = Answer(text, task, turn_results(step.messages), step.context)
     for check in step.settings.checks:
         failed = f"It did not pass {getattr(check, '__name__', 'a check')}."
         if problem := problem_in(await call_off_loop(check, answer), failed):
@@ -93,7 +95,8 @@ async def _structured(step: StepContext) -> Any:
 
 
 def _record(step: StepContext, tokens: int) -> str:
-    messages, start = step.messages, turn_start(step.messages)
+    messages = step.messages[: answer_index(step.messages) + 1]
+    start = turn_start(messages)
     earlier = messages[max(start - 2, 0) : start]
     before = f"Earlier:\n{render(earlier, tokens // 20)}\n\n" if earlier else ""
     turn, answer = render(messages[start:-1], tokens * 3 // 5), render(messages[-1:], tokens // 3)

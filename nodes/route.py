@@ -36,11 +36,15 @@ async def route(step: StepContext) -> None:
     """It runs again after the gate's pause, and then finds its request in the ledger."""
     session = step.session
     await close_open_calls(step)
-    key = digest(session.turn.id, step.messages[turn_start(step.messages)].content)
+    task = step.messages[turn_start(step.messages)]
+    key = digest(session.turn.id, task.content)
     if session.journal.has_requests:
-        for request in await session.journal.database.aread(lambda ledger: ledger.requests.about(key)):
-            _follow(step, request)
-            return
+        for request in await session.journal.database.aread(lambda ledger: ledger.requests.at_gate(session.turn.id)):
+            is_back_from_it = step.turn.get("asker") == "route" and request.proposal == digest(task.id)
+            was_turned_down = request.decision and request.decision.type in ("reject", "expired")
+            if request.key == key or is_back_from_it or was_turned_down:  # whatever was added to the turn since
+                _follow(step, request)
+                return
 
     draft = _start_early(step)
     routing = await _routing(step)
@@ -57,6 +61,7 @@ async def route(step: StepContext) -> None:
         request = await session.raise_request(
             kind="task",
             key=key,
+            proposal=digest(task.id),
             args=routing.model_dump(),
             reason=verdict.reason,
             preview=numbered(routing.steps),
@@ -127,10 +132,16 @@ def _follow(step: StepContext, request: Request) -> None:
         step.turn["waiting"], step.turn["asker"] = [request.id], "route"
     elif decision.allows:
         step.turn["approved"] = True
-    elif decision.type == "reject":
-        _turn_down(step, "rejected", f"The approver rejected this task, so nothing was done.{decision.stated_reason}")
     else:
-        _turn_down(step, decision.type, f"Nobody answered for this task ({decision.type}), so nothing was done.")
+        _turn_down(step, "rejected" if decision.type == "reject" else decision.type, not_approved(request))
+
+
+def not_approved(request: Request) -> str:
+    """What the history says of a task that did not get its sign-off."""
+    if request.decision and request.decision.type == "reject":
+        return f"The approver rejected this task, so nothing was done.{request.decision.stated_reason}"
+    ending = request.decision.type if request.decision else request.closing
+    return f"Nobody answered for this task ({ending}), so nothing was done."
 
 
 def _turn_down(step: StepContext, reason: str, text: str) -> None:

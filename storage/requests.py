@@ -9,7 +9,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from signoff.core.errors import AlreadyDecided, InvalidDecision, UnknownRequest
-from signoff.core.requests import Closing, Decision, Grant, Request
+from signoff.core.requests import Decision, Grant, Request
 from signoff.core.text import to_json
 from signoff.storage.tables import Tables, dump
 
@@ -21,7 +21,7 @@ class Requests(Tables):
     """A request's `state` goes from `open` to `decided`, and to `announced` once a run has emitted the decision."""
 
     def add(self, request: Request, digest: str = "") -> None:
-        """`digest` is equal for calls that count as the same proposal."""
+        """`digest` is equal for calls that count as the same proposal, and empty for other questions."""
         self._execute(
             "INSERT INTO signoff_requests VALUES (?, ?, (SELECT COALESCE(MAX(position), 0) + 1 FROM signoff_requests"
             " WHERE thread_id = ?), ?, ?, ?, 'open', ?, ?, ?, ?)",
@@ -46,8 +46,12 @@ class Requests(Tables):
     def about(self, key: str) -> list[Request]:
         return self._select("key = ?", key)
 
-    def in_turn(self, turn_id: str, digest: str) -> list[Request]:
-        return self._select("turn_id = ? AND digest = ?", turn_id, digest)
+    def alike(self, thread_id: str, digest: str) -> list[Request]:
+        return self._select("r.thread_id = ? AND digest = ?", thread_id, digest)
+
+    def at_gate(self, turn_id: str) -> list[Request]:
+        """Newest first."""
+        return [each for each in reversed(self._select("turn_id = ? AND digest = ''", turn_id)) if each.kind == "task"]
 
     def any_in_turn(self, turn_id: str) -> bool:
         return bool(self._execute("SELECT 1 FROM signoff_requests WHERE turn_id = ? LIMIT 1", (turn_id,)).fetchall())
@@ -106,8 +110,7 @@ class Requests(Tables):
     def close(self, requests: Iterable[Request]) -> None:
         """Ends requests that nobody answered. One that was answered meanwhile keeps its answer."""
         for request in requests:
-            closing: Closing = "expired" if request.is_overdue else "superseded"
-            self._record(request, Decision(request_id=request.id, type=closing))
+            self._record(request, Decision(request_id=request.id, type=request.closing))
 
     def unannounced(self, thread_id: str) -> list[Request]:
         return self._select("r.thread_id = ? AND state = 'decided'", thread_id)

@@ -18,6 +18,7 @@ TABLES = [
         key TEXT NOT NULL, digest TEXT NOT NULL, state TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL,
         expires_at DOUBLE PRECISION, context TEXT NOT NULL, data TEXT NOT NULL)""",
     "CREATE INDEX signoff_requests_by_thread ON signoff_requests (thread_id, position)",
+    "CREATE INDEX signoff_requests_by_digest ON signoff_requests (thread_id, digest)",
     "CREATE INDEX signoff_requests_by_key ON signoff_requests (key)",
     "CREATE INDEX signoff_requests_by_turn ON signoff_requests (turn_id, digest)",
     "CREATE INDEX signoff_requests_open ON signoff_requests (created_at, position) WHERE state = 'open'",

@@ -6,6 +6,7 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -328,3 +329,11 @@ def test_finished_runs_leave_no_lock_files_behind(make_agent, db):
     for _ in range(3):
         agent.invoke("Hello.")
     assert len(os.listdir(f"{db}.locks")) <= 1  # that of the set-up
+
+
+def test_a_signal_that_is_already_set_loses_no_message(make_agent):
+    agent, signal = make_agent(["One.", "Two."]), threading.Event()
+    agent.invoke("First.", "t")
+    signal.set()
+    assert agent.invoke("Second.", "t", signal=signal).stop_reason == "cancelled"
+    assert agent.resume("t").output == "Two."

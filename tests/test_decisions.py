@@ -17,7 +17,7 @@ from signoff import (
     tool,
 )
 from signoff.testing import call, routing
-from tests.support import assert_valid, notes, prompts, results
+from tests.support import assert_valid, config, notes, prompts, results
 
 
 def test_each_decision_of_a_batch_reaches_its_own_call(make_agent, sent):
@@ -288,3 +288,51 @@ def test_a_rejected_call_is_not_asked_again_with_its_defaults_spelt_out(make_age
     agent = make_agent([call("send", to="a"), call("send", to="a", amount=1), "No."])
     assert agent.resume("t", agent.invoke("Pay.", "t").pending[0].reject()).status == "done"
     assert "already turned this exact call down" in results(agent)[1]
+
+
+@pytest.mark.parametrize(("answer", "ending"), [("reject", ("stopped", [])), ("approve", ("done", [("a", 1)]))])
+def test_a_decision_on_a_task_holds_although_a_layer_rewrites_the_message(make_agent, sent, answer, ending):
+    agent = make_agent(
+        [call("send", to="a"), "Paid."], routing=[routing(risk="high"), routing()], rules=[Rule.allow("send")]
+    )
+
+    @agent.middleware
+    async def be_brief(ctx, call_next):
+        if ctx.stage == "route":
+            ctx.messages[-1].content += " Be brief."
+        await call_next(ctx)
+
+    (request,) = agent.invoke("Pay.", "t").pending
+    result = agent.resume("t", getattr(request, answer)())
+    assert (result.status, sent, result.routing.risk) == (*ending, "high")
+
+
+def test_a_rejected_task_stays_rejected_when_a_message_is_added_meanwhile(make_agent):
+    agent = make_agent(routing=[routing(risk="high"), routing()])
+    (request,) = agent.invoke("Pay.", "t").pending
+    agent.graph.update_state(config(), {"messages": [("user", "Any news?")]})
+    assert agent.resume("t", request.reject()).stop_reason == "rejected"
+
+
+@pytest.mark.parametrize(("is_rejected", "words"), [(True, "rejected this task"), (False, "(superseded)")])
+def test_the_next_turn_is_told_that_the_last_task_got_no_sign_off(make_agent, is_rejected, words):
+    agent = make_agent(["None."], routing=[routing(risk="high"), routing()])
+    (request,) = agent.invoke("Pay.", "t").pending
+    if is_rejected:
+        agent.decide(request.reject())
+    agent.invoke("Any news?", "t", supersede=not is_rejected)
+    task, told, message = prompts(agent)[-1]
+    assert (task.text, message.text) == ("Pay.", "Any news?") and words in told.text
+
+
+def test_an_approved_call_does_not_run_with_another_default(make_agent, sent):
+    def pay_in(default):
+        def pay(currency: str = default) -> None:
+            sent.append(currency)
+
+        return [pay]
+
+    (request,) = make_agent([call("pay")], tools=pay_in("JPY")).invoke("Pay.", "t").pending
+    later = make_agent(["Not paid."], tools=pay_in("USD"))
+    later.resume("t", request.approve())
+    assert request.defaults == {"currency": "JPY"} and not sent and "another default" in results(later)[0]

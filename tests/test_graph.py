@@ -218,3 +218,12 @@ def test_deleting_a_thread_through_the_checkpointer_closes_its_requests_too(make
     agent.graph.invoke(PAY, config())
     agent.graph.checkpointer.delete_thread("t")
     assert (agent.pending(), agent.threads(), agent.graph.get_state(config()).next) == ([], [], ())
+
+
+def test_a_thread_can_be_seeded_and_led_on_with_update_state(make_agent):
+    agent = make_agent(["Hello.", call("send", to="a")])
+    agent.graph.update_state(config(), {"messages": [("user", "Old."), ("ai", "Older.")]}, as_node="reflect")
+    agent.invoke("Hi.", "t")
+    agent.graph.update_state(config(), PAY, as_node="__start__")
+    agent.graph.invoke(None, config())
+    assert agent.result("t").status == "waiting" and len(agent.history("t")) == 6

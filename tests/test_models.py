@@ -244,6 +244,13 @@ async def test_the_request_is_the_one_that_chat_openai_sends(api, streamed):
         assert server.headers[1][name] == server.headers[0][name] is not None
 
 
+async def test_a_header_replaces_its_namesake_in_any_case_and_a_query_may_hold_any_value():
+    with ModelServer(["Hi."]) as server:
+        settings = {"default_headers": {"authorization": "Bearer own"}, "default_query": {"beta": True}}
+        await ask(Model("m", base_url=server.url, api_key="key", **settings))
+    assert server.headers[0].get_all("Authorization") == ["Bearer own"]
+
+
 @both_apis
 async def test_each_request_extends_the_one_before_byte_for_byte(api):
     with ModelServer(lambda _: "Hi.") as server:

@@ -1,5 +1,6 @@
 """Providers' quirks through a whole agent: checkpoints, a pause, an edit and another `Agent`."""
 
+import asyncio
 import json
 
 import pytest
@@ -80,3 +81,20 @@ def test_each_step_of_a_run_extends_the_request_before_it(agent_for):
             result = agent_for(server).resume("t", result.pending[0].approve(by="ann"))
     first, second, third = (raw for raw in server.raw if server.purpose(json.loads(raw)) == "answer")
     assert second.startswith(first.removesuffix(b"]}")) and third.startswith(second.removesuffix(b"]}"))
+
+
+def test_a_small_fallback_gets_a_summary_and_leaves_the_first_models_window_alone(tmp_path):
+    is_down = False
+    with (
+        ModelServer(lambda body: fail(500) if is_down else "ok " * 300) as first,
+        ModelServer(lambda body: "From the fallback.") as second,
+    ):
+        fallback = Model("small", base_url=second.url, context_window=3000)
+        model = Model("gpt-4o", base_url=first.url, max_retries=0, fallbacks=[fallback])
+        agent = Agent(model, db=tmp_path / "agent.db")
+        for _ in range(10):
+            agent.invoke("word " * 150, "t")
+        is_down = True
+        assert agent.invoke("And now?", "t").output == "From the fallback."
+    assert max(len(json.dumps(body)) for body in second.requests) < 3000 * 4
+    assert asyncio.run(model.window()) == 128_000

@@ -100,6 +100,11 @@ async def test_a_compressed_reply_is_read(kind, body):
         assert (await ask(model_of("chat", server)))[0].text == "Hi."
 
 
+async def test_a_blank_body_is_tried_again():
+    with ModelServer([Scripted(body=" "), "Second."]) as server:
+        assert (await ask(model_of("chat", server)))[0].text == "Second."
+
+
 async def test_a_broken_body_is_tried_again():
     with ModelServer([say("First.").but(break_after=30), "Second."]) as server:
         assert (await ask(model_of("chat", server)))[0].text == "Second."

@@ -13,8 +13,9 @@ import pytest
 from benchmarks.evidence import audit
 from benchmarks.evidence.children import child, exit_code
 from benchmarks.evidence.trial import TASK, Script, Trial
-from signoff import StorageError
+from signoff import Agent, StorageError, UsageError
 from signoff.middleware import Middleware
+from signoff.testing import ScriptedModel
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -118,6 +119,20 @@ def run_on_disks_of_every_size(folder):
 
 def test_a_run_survives_the_disk_filling_up_at_any_write(tmp_path):
     in_child(run_on_disks_of_every_size, tmp_path)
+
+
+def send_more_than_the_disk_holds(trial):
+    with Agent(ScriptedModel(["Hello."]), db=trial.db) as agent:
+        agent.invoke("Hi.", "t")
+        fill_disk(trial, 500_000)
+        with pytest.raises(StorageError):
+            agent.invoke(os.urandom(2_000_000).hex(), "t")
+        with pytest.raises(UsageError, match="never stored"):
+            agent.resume("t")
+
+
+def test_a_message_that_was_not_stored_is_not_answered_with_the_last_turns_result(trial):
+    in_child(send_more_than_the_disk_holds, trial)
 
 
 def approve_as_a_reader(trial, request, path):

@@ -106,3 +106,14 @@ def test_after_superseding_the_model_learns_what_the_child_had_done(family):
     agent.resume("t", agent.invoke("Go.", "t").pending[0].approve())
     agent.invoke("Never mind.", "t", supersede=True)
     assert "sent 1 to a" in results(agent)[0] and "to b" not in results(agent)[0]
+
+
+def test_delegating_does_not_get_round_a_rejection(family, sent):
+    replies = [call("send", to="b"), call("clerk", task="Pay b."), "No."]
+    agent = family(replies, [call("send", to="b"), "Refused."], {"rules": [Rule.allow("send")]})
+    assert agent.resume("t", agent.invoke("Go.", "t").pending[0].reject()).status == "done" and not sent
+
+
+def test_a_call_that_was_rejected_to_a_child_is_refused_to_its_parent(family, sent):
+    agent = family([call("clerk", task="Pay b."), call("send", to="b"), "No."], [call("send", to="b"), "Refused."])
+    assert agent.resume("t", agent.invoke("Go.", "t").pending[0].reject()).status == "done" and not sent

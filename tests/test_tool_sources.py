@@ -6,6 +6,7 @@ import pytest
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, StructuredTool, Tool, ToolException
 from langchain_core.tools import tool as langchain_tool
+from pydantic import Field
 
 from signoff import Rule, ToolContext, UsageError, tool
 from signoff.testing import call
@@ -41,6 +42,10 @@ def with_config(config: RunnableConfig) -> str:
     return str(config)
 
 
+def huge(count: Annotated[int, Field(le=10**20)]) -> int:
+    return count
+
+
 def generator():
     yield "never run"
 
@@ -51,6 +56,7 @@ def generator():
         (with_injected_user, "could choose `user`"),
         (with_config, "could choose `config`"),
         (langchain_tool(with_injected_user), "cannot inject `user`"),
+        (huge, "cannot be sent as JSON"),
         (generator, "must return its result"),
     ],
 )

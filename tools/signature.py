@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from signoff.core.errors import ToolError
+from signoff.core.errors import ToolError, UsageError
 from signoff.core.schemas import schema_problem
 from signoff.core.text import explain, to_json
 from signoff.tools.context import ToolContext
@@ -31,12 +31,24 @@ class Signature:
     """`function` is a method that has not been bound yet."""
 
     def __post_init__(self) -> None:
+        try:
+            to_json(self.parameters)
+        except TypeError as error:
+            raise UsageError(f"The schema of the tool {self.name} cannot be sent as JSON: {error}.") from None
         if self.model is None:
             schema_problem({}, None)  # imports the validator now, and not later on an event loop
 
     @property
     def properties(self) -> dict[str, Any]:
         return dict(self.parameters.get("properties", {}))
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {
+            key: each["default"]
+            for key, each in self.properties.items()
+            if isinstance(each, dict) and "default" in each
+        }
 
     def validate(self, args: dict[str, Any]) -> dict[str, Any]:
         """Returns the arguments as the function will read them ("67" as 67), or raises `ToolError`."""
@@ -54,7 +66,7 @@ class Signature:
 
     def without_defaults(self, args: dict[str, Any]) -> dict[str, Any]:
         """A call that spells out a default is the same call."""
-        defaults = {key: each["default"] for key, each in self.properties.items() if "default" in each}
+        defaults = self.defaults
         return {key: value for key, value in args.items() if key not in defaults or defaults[key] != value}
 
     def bind(self, call: ToolContext) -> Callable[[], Any]:

@@ -76,7 +76,7 @@ def _converse(new_agent: Callable[[], Agent], backend: Airline, thread_id: str, 
             (request,) = agent.pending(thread_id)
             upcoming = conversation.calls[len(backend.calls) :][:1]
             expect(upcoming == [(request.tool, request.args)], "a request is not for the next call", request)
-            result = agent.resume(thread_id, request.approve(by="ann"))
+            result = agent.resume(thread_id, request.approve(by="agent desk"))
         expect((result.status, result.output) == ("done", answer), "other answer than recorded", result.output)
     return agent
 

@@ -42,12 +42,12 @@ async def masking(trial: Trial, kilobytes: int) -> Figures:
     from signoff.core.masking import mask
 
     lines = (
-        f"{prose(930)} Order 2024-{n:06} for ann{n}@example.com, (415) 555-2671, $18.50." for n in range(kilobytes)
+        f"{prose(930)} Order 2024-{n:06} for user{n}@example.com, (415) 555-2671, $18.50." for n in range(kilobytes)
     )
     text = "\n".join(lines)
     with trial.measure() as clock:
         masked = mask(text)
-    expect("what is left unmasked", [each for each in ("ann0@example.com", "555-2671") if each in masked], [])
+    expect("what is left unmasked", [each for each in ("user0@example.com", "555-2671") if each in masked], [])
     return {"wall": clock.wall}
 
 

@@ -13,7 +13,7 @@ from signoff.middleware.contexts import CallContext
 from signoff.middleware.permission import ask_a_person, final_args, standing_verdict
 from signoff.nodes.calls.attempt import attempt_effect, attempt_read
 from signoff.nodes.calls.call import Call, Clearance
-from signoff.nodes.calls.failures import error_text
+from signoff.nodes.calls.failures import failure_text
 from signoff.nodes.calls.judge import Standing, ask, current_fingerprint, follow
 
 
@@ -47,7 +47,7 @@ class Act:
             is_refusal = isinstance(error, ToolError) and not (effect and effect.outcome)
             if not (error in self._tool_errors or is_refusal or self.is_in_doubt):
                 raise
-            return call.ends("error", error_text(error), self._args)
+            return call.ends("error", failure_text(error), self._args)
         return call.ends(result.status, result.text, self._args, result.replayed)
 
     async def _innermost(self, ctx: CallContext) -> ToolResult:

@@ -14,7 +14,7 @@ from signoff.core.limits import MAX_RESULT_CHARS
 from signoff.core.text import clip, storable
 from signoff.middleware.contexts import CallContext
 from signoff.nodes.calls.call import Call
-from signoff.nodes.calls.failures import error_text, lost_contact
+from signoff.nodes.calls.failures import failure_text, lost_contact
 from signoff.storage.database import Database, Lock, release
 from signoff.storage.records import Effect, Outcome
 
@@ -61,7 +61,7 @@ async def attempt_effect(call: Call, ctx: CallContext, rule: str | None) -> Outc
     if not in_time:
         raise OutcomeUnknown(f"{call.name} gave no result within {ctx.tool.timeout:g} seconds.")
     if call.case.effect.outcome is None:
-        cause = "it was cancelled" if running.cancelled() else error_text(running.exception())
+        cause = "it was cancelled" if running.cancelled() else failure_text(running.exception())
         raise OutcomeUnknown(f"{call.name} lost contact: {cause}")
     running.result()  # raises the tool's own error, for middleware to see
     return call.case.effect.outcome
@@ -103,7 +103,7 @@ def _outcome(ended: Running) -> Outcome | None:
         return None
     if (error := ended.exception()) is None:
         return Outcome(text=as_text(ended.result()))
-    return None if lost_contact(error) else Outcome(text=error_text(error), status="error")
+    return None if lost_contact(error) else Outcome(text=failure_text(error), status="error")
 
 
 def _start(function: Callable[[], Any]) -> Running:

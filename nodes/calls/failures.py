@@ -36,7 +36,7 @@ def lost_contact(error: BaseException, depth: int = 0) -> bool:
     return any(lost_contact(cause, depth + 1) for cause in causes if isinstance(cause, BaseException))
 
 
-def error_text(error: BaseException | None) -> str:
+def failure_text(error: BaseException | None) -> str:
     # Pydantic quotes values in part, which masking would then miss.
     words = explain(error) if isinstance(error, ValidationError) else str(error)
     return storable(clip(words if isinstance(error, ToolError) else f"{type(error).__name__}: {words}", 4000))

@@ -88,6 +88,10 @@ async def _confirm(call: Call, clearance: Clearance) -> Standing:
         call.tool.signature.validate(clearance.args)
     except ToolError as error:
         raise ToolError(f"The tool has changed since this call was approved. {error}") from None
+    now, then = call.tool.signature.defaults, clearance.request.defaults if clearance.request else {}
+    for key in (now.keys() & then.keys()) - clearance.args.keys():
+        if digest(now[key]) != digest(then[key]):
+            raise ToolError(f"The tool has changed since this call was approved: {key} has another default.")
     _, verdict = await _verdict(call, clearance.args, clearance)
     return await follow(call, clearance.args, verdict) if verdict.action == "deny" else clearance
 
@@ -127,7 +131,7 @@ async def ask(call: Call, args: dict[str, Any], verdict: Verdict, pinned: bool) 
     fingerprint = await current_fingerprint(call, args)
     preview = await callback(ctx.tool.preview, ctx) if ctx.tool.preview else ""
     call.case.request = await call.session.raise_request(
-        call.digest,
+        _proposal_in_turn(call),
         kind="tool",
         tool=call.name,
         args=args,
@@ -136,6 +140,7 @@ async def ask(call: Call, args: dict[str, Any], verdict: Verdict, pinned: bool) 
         rule=verdict.rule,
         key=call.key,
         proposal=call.proposal,
+        defaults={key: value for key, value in ctx.tool.signature.defaults.items() if key not in args},
         fingerprint=fingerprint,
         pinned=pinned,
     )
@@ -147,11 +152,16 @@ async def current_fingerprint(call: Call, args: dict[str, Any]) -> str | None:
     return digest(storable(str(await callback(ctx.tool.fingerprint, ctx)))) if ctx.tool.fingerprint else None
 
 
+def _proposal_in_turn(call: Call) -> str:
+    """The same for a sub-agent as for its caller, so that delegating does not get round a rejection."""
+    return digest(call.session.root.turn.id, call.digest)
+
+
 async def _was_turned_down(call: Call) -> bool:
-    journal = call.session.journal
-    if not journal.has_requests:
+    journal, proposal = call.session.journal, _proposal_in_turn(call)
+    if not (journal.has_requests or call.session.root.settings.delegates):
         return False
-    earlier = await journal.database.aread(lambda ledger: ledger.requests.in_turn(journal.turn.id, call.digest))
+    earlier = await journal.database.aread(lambda ledger: ledger.requests.alike(journal.root_id, proposal))
     return any(
         each.decision.type == "reject" or (each.decision.type == "edit" and each.decision.args != each.args)
         for each in earlier

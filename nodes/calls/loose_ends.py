@@ -16,6 +16,7 @@ from signoff.storage.ledger import Ledger
 from signoff.storage.records import Effect, Outcome
 
 NEVER_STARTED = "Not run: the turn ended before this call was started."
+NO_RESULT = "No result: the turn ended before this call gave one."
 
 
 async def close_open_calls(step: StepContext) -> None:
@@ -62,7 +63,7 @@ async def _truth(call: Call) -> ToolResult:
             key=call.key, thread_id=journal.root_id, tool=call.name, args=request.args, outcome=outcome, told=True
         )
         await journal.write(lambda ledger: ledger.effects.claim(void))
-    return call.ends("not_run", NEVER_STARTED)
+    return call.ends("not_run", NO_RESULT if call.is_read else NEVER_STARTED)
 
 
 def _sub_agents_work(ledger: Ledger, call: Call) -> str:

@@ -55,4 +55,5 @@ async def consult(
     except ModelError as error:
         if error.kind != "overflow":
             raise
-        return await attempt(min(tokens, await session.settings.window(model) or tokens) // 4)
+        window = await session.settings.window(model.overflowed(error))
+        return await attempt(min(tokens, window or tokens) // 4)

@@ -19,6 +19,8 @@ from signoff.middleware.contexts import ReasoningContext, StepContext
 from signoff.middleware.session import Session
 from signoff.nodes.thinking.think import think
 
+REPLACED = "The reply was replaced."
+
 
 class Draft:
     def __init__(self, step: StepContext) -> None:
@@ -72,6 +74,7 @@ class Draft:
             await self._receive(Delta("restart"))
             await self._receive(Delta("text", str(message.text)))
         step.messages.append(reply := with_own_ids(message, self._id))
+        self._session.shown = (self._id, "".join(self._shown)) if self._has_shown else None
         # A reply that showed no text reaches the graph's stream whole, as the node's output.
         if self._shown and self._session.feeds_graph_stream:
             _push(self._id, tool_call_chunks=_call_chunks(reply), chunk_position="last")
@@ -103,15 +106,28 @@ class Draft:
                 node.run(_push, self._id, delta.text)
             await self._session.emit("token", delta.text)
         elif delta.kind == "restart" and self._has_shown:
-            await withdraw(self._session, self._id, "The reply was replaced.", node)
+            await withdraw(self._session, self._id, REPLACED, node)
             self._id, self._shown, self._has_shown = new_reply_id(), [], False
 
 
 async def withdraw(session: Session, message_id: str, reason: str, node: contextvars.Context | None = None) -> None:
     """Tells whoever follows the stream that the reply shown last no longer stands."""
+    session.shown = None
     if session.feeds_graph_stream:
         (node or contextvars.copy_context()).run(_push, message_id, response_metadata={"withdrawn": True})
     await session.emit("withdraw", reason)
+
+
+async def restate(session: Session, text: str, in_node: bool = True) -> bool:
+    """Brings the stream up to date with a reply that middleware has changed. Returns whether that was needed."""
+    shown_id, shown_text = session.shown or (None, "")
+    if not session.streaming or text == shown_text:
+        return False
+    if shown_id:
+        await (withdraw(session, shown_id, REPLACED) if in_node else session.emit("withdraw", REPLACED))
+    if text:
+        await session.emit("token", text)
+    return True
 
 
 def _push(message_id: str, text: str = "", **fields: Any) -> None:

@@ -93,9 +93,11 @@ async def _ask_within_window(ctx: ReasoningContext, sink: Sink | None) -> Reply:
         except ModelError as error:
             if error.kind != "overflow":
                 raise
-            overflow = error
-            model.learn_window(int((fixed + size) * turn.token_scale))
-            room = int(min(size, (await ctx.settings.window(model) or size) / turn.token_scale - fixed) * PROMPT_SHARE)
+            overflow, refuser = error, model.overflowed(error)
+            refuser.learn_window(int((fixed + size) * turn.token_scale))
+            room = int(
+                min(size, (await ctx.settings.window(refuser) or size) / turn.token_scale - fixed) * PROMPT_SHARE
+            )
         else:
             if size > 500 and not reply.usage.estimated:
                 turn.token_scale = round(min(max(reply.usage.input_tokens / (fixed + size), 1), 3), 2)
