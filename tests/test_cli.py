@@ -4,6 +4,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -293,3 +294,17 @@ def test_what_a_tools_child_process_prints_stays_out_of_the_json(folder, model_s
 def test_a_command_works_with_standard_streams_closed(folder, closed, out):
     command = f"{shlex.quote(sys.executable)} -m signoff threads --json {closed}"
     assert subprocess.check_output(command, shell=True, text=True) == out
+
+
+def test_a_folders_path_restores_its_deleted_files_and_backups_outlive_their_thread(cli, model_server, folder):
+    files = [write(name, "old") for name in ("drafts/a.md", "drafts/deep/b.md", "drafts/c.md", "other.md")]
+    model_server.replies = [call("delete_file", path=[each.as_posix() for each in files]), "Done."]
+    assert cli("approve", *cli("run", "Tidy", "--thread", "t", "--json").ids).code == 0
+    assert f"remain in {folder / '.signoff' / 'backups'}" in cli("delete", "t", "--yes").err
+    files[2].write_text("new")
+    assert cli("restore", "drafts").code == 0
+    assert [each.exists() and each.read_text() for each in files] == ["old", "old", "new", False]
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version").out == f"signoff {version('signoff')}\n"

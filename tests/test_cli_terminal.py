@@ -172,3 +172,12 @@ def test_always_at_the_prompt_covers_one_agents_tool(terminal, model_server):
     answer(child, "a", "l")
     assert exit_code(child) == 3
     assert len(Records("own.db").pending()) == len(Records("own.db").grants("t")) == 1
+
+
+def test_a_prompt_from_the_agents_own_code_is_shown_before_it_is_answered(terminal, model_server):
+    asking = OWN_AGENT.replace("""print("a tool's own output")""", 'to = input("Whose account? ")')
+    write("own.py", f'input("Shop password\\x1b: ")\n{asking}')
+    model_server.replies = [pay("a"), "Done."]
+    child = terminal("run", "Pay")
+    answer(child, (r"Shop password\\x1b: ", "secret"), "y", (r"Whose account\? ", "finance"))
+    assert exit_code(child) == 0 and paid() == ["finance 1"]

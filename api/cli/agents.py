@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from signoff.agent import Agent
+from signoff.cli.binding import is_on_default_server, server_url
 from signoff.cli.config import OF_THE_ASSISTANT, OF_THE_MODEL, Config, load_config
 from signoff.cli.importing import import_agent
 from signoff.cli.locations import secret_file, user_config_file
@@ -16,7 +17,6 @@ from signoff.core.errors import UsageError
 from signoff.core.text import without_credentials
 from signoff.middleware import Audit, load_plugins
 from signoff.models import Model
-from signoff.models.source import default_url
 from signoff.records import Records
 from signoff.tools.tool import Tool
 from signoff.tools.workspace import Workspace
@@ -38,28 +38,34 @@ def new_agent(args: Namespace, records: Records, thread_id: str) -> Iterator[Age
 
 
 @contextlib.contextmanager
-def agent_of(args: Namespace, records: Records, thread_id: str, *, may_move: bool = True) -> Iterator[Agent]:
-    """The agent that began a thread. The user's own runs in the folder where it began, as its paths expect."""
+def agent_of(args: Namespace, records: Records, thread_id: str, *, is_alone: bool = True) -> Iterator[Agent]:
+    """The agent that began a thread. The user's own runs in the folder where it began, as its paths expect.
+
+    Unless it `is_alone` in the process, it can change neither the working folder nor the environment.
+    """
     config, folder = config_for_thread(args, records, thread_id)
     stays = folder == os.getcwd()
     if not os.path.isdir(folder):
         raise UsageError(f"This thread began in {folder}, which is gone. Name its agent with --agent.")
-    if not (stays or may_move):
+    if not (stays or is_alone):
         raise UsageError(f"This thread's agent runs in {folder}. Carry on there, or with `signoff resume`.")
     there: Any = contextlib.nullcontext() if stays else contextlib.chdir(folder)
-    with there, _open_agent(config, records, thread_id) as agent:
+    with there, _open_agent(config, records, thread_id, is_alone) as agent:
         yield agent
 
 
 @contextlib.contextmanager
-def _open_agent(config: Config, records: Records, thread_id: str) -> Iterator[Agent]:
+def _open_agent(config: Config, records: Records, thread_id: str, is_alone: bool = True) -> Iterator[Agent]:
     if not config.agent:
         config.model, config.workspace = config.model or DEFAULT_MODEL, config.workspace or os.getcwd()
-    base = own_agent(config) if config.agent else _assistant(config)
-    with contextlib.ExitStack() as cleanup:
+    with contextlib.ExitStack() as environment, contextlib.ExitStack() as cleanup:
+        environment.enter_context(server_url(config.base_url))  # a tool, too, may build a model
+        base = own_agent(config) if config.agent else _assistant(config)
         changes = _replacements(config) | _additions(config, base, cleanup)
         agent = cleanup.enter_context(base.replace(db=records.database.address, **changes))
         agent.origin.update(sealed_origin(config, records, thread_id))
+        if not is_alone:
+            environment.close()
         yield agent
 
 
@@ -78,7 +84,7 @@ def own_agent(config: Config) -> Agent:
 def _refuse_to_change_server(model: Model, config: Config) -> None:
     """The default server must not get the conversation by chance, nor the agent's server the default key."""
     url = model.url
-    if url and url.rstrip("/") != default_url().rstrip("/"):
+    if url and not is_on_default_server(model):
         raise UsageError(
             f"The code of {config.agent} names its own server, {without_credentials(url)}. "
             "Set OPENAI_BASE_URL, and OPENAI_API_KEY, to say which one serves the other model."

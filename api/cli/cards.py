@@ -8,10 +8,11 @@ from rich.panel import Panel
 from rich.text import Text
 
 from signoff.cli.screen import Screen, brief, command_line, plain
+from signoff.cli.shared import preview_lines
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import Request
 
-LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+LINE_STYLES = {"added": "green", "removed": "red", "place": "cyan", "plain": ""}
 
 
 def subject(request: Request) -> str:
@@ -59,8 +60,7 @@ def _contents(request: Request) -> Iterator[RenderableType]:
         yield from map(_argument, request.args.items())
     if request.preview:
         yield ""
-        lines = request.preview.removesuffix("\n").split("\n")
-        yield from (plain(line, LINE_STYLES.get(line[:1], "")) for line in lines)
+        yield from (plain(line, LINE_STYLES[kind]) for kind, line in preview_lines(request.preview))
     yield ""
     if request.agent:
         yield plain(f"Asked by the sub-agent {request.agent}.", "bold")

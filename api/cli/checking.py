@@ -5,6 +5,7 @@ from argparse import Namespace
 from rich.text import Text
 
 from signoff.cli.agents import main_model, own_agent
+from signoff.cli.binding import server_url
 from signoff.cli.config import load_config
 from signoff.cli.locations import user_config_file
 from signoff.cli.screen import Screen, plain
@@ -19,7 +20,8 @@ ESSENTIAL = ("connection", "tools", "structured output")
 
 def doctor(args: Namespace, screen: Screen) -> int:
     config = load_config(args)
-    model = own_agent(config).settings.model if config.agent and not config.model else main_model(config)
+    with server_url(config.base_url):
+        model = own_agent(config).settings.model if config.agent and not config.model else main_model(config)
     file = config.named_file or user_config_file()
     if not screen.as_json:
         screen.note(f"Configuration: {file}{'' if file.exists() else ' (there is none)'}", "dim")

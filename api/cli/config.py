@@ -48,6 +48,7 @@ OF_ONE_AGENT = (
     *OF_THE_MODEL,
     *OF_THE_ASSISTANT,
 )
+"""`base_url` is not one: it says where the key belongs, and without it the key would go to OpenAI."""
 
 
 class RuleEntry(BaseModel, extra="forbid", defer_build=True):
@@ -149,6 +150,10 @@ def load_config(args: Namespace, earlier: Layer | None = None, earlier_file: str
     config = _validate(_merged(written, overrides), "a flag or a SIGNOFF_ variable")
     config._file, config._overrides = path if named else None, overrides
     return config
+
+
+def check_flags(args: Namespace) -> None:
+    _validate(_flags(args), "a flag")
 
 
 def _read_file(path: Path) -> Layer:

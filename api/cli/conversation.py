@@ -9,7 +9,8 @@ from signoff.agent import Agent
 from signoff.cli.cards import show_waiting
 from signoff.cli.lines import check_warning, usage_line
 from signoff.cli.progress import Progress
-from signoff.cli.screen import Fix, Screen, command_line
+from signoff.cli.screen import Fix, Screen, carry_on_with, command_line
+from signoff.cli.shared import is_final
 from signoff.cli.undoing import undo_command
 from signoff.core.concurrency import run_sync
 from signoff.core.errors import SignoffError, ThreadWaiting, UsageError
@@ -107,11 +108,12 @@ class Conversation:
             with contextlib.suppress(SignoffError):  # there is nothing to resume unless the thread can be read
                 is_resumable = self.is_kept and not isinstance(error, UsageError)
                 if is_resumable and self.records.result(self.thread_id).status != "done":
-                    error.add_note(Fix(f"Then carry on with: {self._resume_command()}"))
+                    error.add_note(carry_on_with(self._resume_command()))
             raise
 
     def _command_after(self, stop_reason: str) -> str | None:
-        if stop_reason in ("rejected", "refused", "expired", "superseded"):
+        turn = self.records.database.read(lambda ledger: ledger.turns.find_current(self.thread_id))
+        if turn is None or is_final(turn):
             return None
         if stop_reason.startswith("max_") and not stop_reason.startswith("max_thread"):
             return f"{self._resume_command()} --{stop_reason.replace('_', '-')} LIMIT"

@@ -10,17 +10,22 @@ from pathlib import Path
 from types import ModuleType
 
 from signoff.agent import Agent
+from signoff.cli.binding import importing_for_this_server, refuse_leftover_models
 from signoff.cli.config import Config
 from signoff.core.errors import UsageError
 
 
 def import_agent(config: Config) -> Agent:
-    """`config.agent` is `module:name` or `file.py:name`. It names an agent, or a function that returns one."""
+    """`config.agent` is `module:name` or `file.py:name`. It names an agent, or a function that returns one.
+
+    Call it inside `server_url(config.base_url)`.
+    """
     assert config.agent
     source, colon, name = config.agent.rpartition(":")
     if not colon or name.endswith(".py"):
         source, name = config.agent, "agent"
-    with _server_url(config.base_url), _failures_named(config.agent):
+    package = Path(source).stem if source.endswith(".py") else source.partition(".")[0]
+    with importing_for_this_server(config.agent, package), _failures_named(config.agent):
         module = _import(source, config.agent_folder)
         if not hasattr(module, name):
             agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
@@ -30,6 +35,7 @@ def import_agent(config: Config) -> Agent:
         agent = found() if callable(found) else found
     if not isinstance(agent, Agent):
         raise UsageError(f"{config.agent} is a {type(agent).__name__}. Name an Agent, or a function that returns one.")
+    refuse_leftover_models(agent, config.agent)
     return agent
 
 
@@ -67,18 +73,3 @@ def _failures_named(agent: str) -> Iterator[None]:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
         raise UsageError(f"Cannot load the agent {agent}. {type(error).__name__}: {error}{where}") from error
-
-
-@contextlib.contextmanager
-def _server_url(url: str | None) -> Iterator[None]:
-    """The agent's code names its models, and they look for their server in the environment."""
-    before = os.getenv("OPENAI_BASE_URL")
-    if url:
-        os.environ["OPENAI_BASE_URL"] = url
-    try:
-        yield
-    finally:
-        if url and before is None:
-            del os.environ["OPENAI_BASE_URL"]
-        elif url and before is not None:
-            os.environ["OPENAI_BASE_URL"] = before

@@ -1,6 +1,5 @@
 """One-line accounts of what a run did, the same while it runs and when it is shown later."""
 
-import re
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -14,8 +13,6 @@ from signoff.core.schemas import TaskRouting
 
 MARKS = {"ok": ("✓", "green"), "error": ("✗", "red"), "unknown": ("?", "magenta")}
 NOT_RUN = ("–", "yellow")
-UNDO_HINT = re.compile(r" The user can undo this with `[^`]*(`\.)?")
-"""A command that is cut short would not work. The whole one follows the turn."""
 DECIDED = {
     "approve": "approved",
     "edit": "edited and approved",
@@ -40,13 +37,20 @@ def step_line(step: Step, agent: str | None = None) -> Text:
     mark, colour = MARKS.get(step.status, NOT_RUN)
     name = "/".join(filter(None, [agent or step.agent, step.name]))
     arguments = " ".join(f"{key}={exact_json(value)}" for key, value in (step.args or {}).items())
-    result = UNDO_HINT.sub("", step.result)
+    result = _before_any_command(step.result)
     return Text.assemble(
         plain(f"{mark} ", colour),
         plain(brief(name), "bold"),
         plain(f" {brief(arguments, 76 - min(len(name), 40))}"),
         plain(f"\n  {brief(result, 76 if step.status == 'ok' else 200)}" if result else "", "dim"),
     )
+
+
+def _before_any_command(result: str) -> str:
+    """The sentences before it. A command that is cut short would not work, and the whole one follows the turn."""
+    start, command, _ = result.partition("`signoff ")
+    sentences, stop, _ = start.rpartition(". ")
+    return f"{sentences}." if command and stop else result
 
 
 def decision_line(request: Request) -> Text:

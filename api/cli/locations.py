@@ -40,9 +40,11 @@ def _database(args: Namespace) -> str | None:
     if config.db or not config.agent:
         return config.db
 
+    from signoff.cli.binding import server_url
     from signoff.cli.importing import import_agent
 
-    return import_agent(config).database.address
+    with server_url(config.base_url):
+        return import_agent(config).database.address
 
 
 def db_flag(args: Namespace, records: Records) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from signoff.cli.config import CAN_HOLD_PASSWORDS, Config, load_config
+from signoff.cli.config import CAN_HOLD_PASSWORDS, FLAGS, LIMITS, Config, check_flags, load_config
 from signoff.cli.locations import secret_file
 from signoff.core.errors import UsageError
 from signoff.core.text import without_credentials
@@ -58,15 +58,26 @@ def own_origin(records: Records, thread_id: str) -> Origin | None:
     return Origin.model_validate_json(text) if is_own else None
 
 
+def check_flags_for_thread(args: Namespace, records: Records, thread_id: str) -> None:
+    changes = [name for name in (*FLAGS, *LIMITS) if name not in ("agent", "db") and vars(args).get(name) is not None]
+    if changes and "server" in records.origin_of(thread_id):
+        raise UsageError(f"A server runs this thread with its own settings. Drop --{changes[0].replace('_', '-')}.")
+    check_flags(args)
+
+
 def config_for_thread(args: Namespace, records: Records, thread_id: str) -> tuple[Config, str]:
     """The settings to continue a thread with, and the folder to do it in."""
     is_named = bool(args.agent or getattr(args, "workspace", None))
     if (origin := own_origin(records, thread_id)) is None:
-        if is_named:
-            return load_config(args), os.getcwd()
+        config = load_config(args)
+        # The usual file and the variables apply in every folder, so they do not say that this database is trusted.
+        in_file = any(getattr(config, key) and key not in config.overrides for key in ("agent", "workspace"))
+        if is_named or (config.named_file and in_file):
+            return config, os.getcwd()
+        assistant = "--workspace FOLDER" if "workspace" in args else "a --config file that sets `workspace`"
         raise UsageError(
             f"Thread {thread_id!r} was not begun by your `signoff` command in this database. If you trust the "
-            "database, name the thread's agent: --agent MODULE:NAME, or --workspace FOLDER for the assistant."
+            f"database, name the thread's agent: --agent MODULE:NAME, or {assistant} for the assistant."
         )
     config = load_config(args, origin.settings, origin.config_file)
     has_new_url = "base_url" in config.overrides or (config.base_url and not origin.url_beats_file)

@@ -1,6 +1,6 @@
 """The subcommands and their flags. A flag that is also a setting has that setting's name as its `dest`."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
+from argparse import Action, ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -18,6 +18,14 @@ class Parser(ArgumentParser):
         self.exit(2, f"{self.prog}: {visible(mask(message))}. See `{self.prog} --help`.\n")
 
 
+class ShowVersion(Action):
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # too slow to load for every command
+
+        print(parser.prog, version("signoff"))
+        parser.exit()
+
+
 def build_parser() -> ArgumentParser:
     parser = Parser(
         prog="signoff",
@@ -25,6 +33,7 @@ def build_parser() -> ArgumentParser:
         epilog=EPILOG,
         formatter_class=RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, handler: str, summary: str, *groups: Flags) -> ArgumentParser:

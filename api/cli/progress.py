@@ -40,6 +40,7 @@ class Progress:
         """The latest reply, as far as it was shown."""
 
     def watch(self, run: Run) -> RunResult:
+        self._screen.stray.before_prompt = self._status.stop  # the spinner would wipe out what is typed
         try:
             with _ctrl_c_aborts(run), contextlib.closing(iter(run)) as events:
                 for event in events:
@@ -47,6 +48,7 @@ class Progress:
         finally:
             self._end_line()
             self._status.stop()
+            self._screen.stray.before_prompt = None
             self._screen.stray.catch_up()
         return run.result
 

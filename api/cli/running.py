@@ -10,9 +10,10 @@ from typing import Any
 
 from signoff.cli.agents import agent_of, new_agent
 from signoff.cli.answers import approver
-from signoff.cli.config import FLAGS, LIMITS
+from signoff.cli.config import LIMITS
 from signoff.cli.conversation import Conversation
 from signoff.cli.locations import db_flag, open_records, user_config_file
+from signoff.cli.origin import check_flags_for_thread
 from signoff.cli.prompt import Prompt
 from signoff.cli.screen import Screen
 from signoff.core.errors import SignoffError, UnknownThread, UsageError
@@ -51,19 +52,16 @@ def chat(args: Namespace, screen: Screen) -> int:
 
 
 def resume(args: Namespace, screen: Screen) -> int:
-    with open_records(args) as records, continuing(args, screen, records, args.thread) as conversation:
-        return conversation.report(conversation.resume())
+    with open_records(args) as records:
+        check_flags_for_thread(args, records, args.thread)
+        with continuing(args, screen, records, args.thread) as conversation:
+            return conversation.report(conversation.resume())
 
 
 @contextlib.contextmanager
 def continuing(args: Namespace, screen: Screen, records: Records, thread_id: str) -> Iterator[Conversation]:
     conversation = _conversation(args, screen, records, thread_id)
     if "server" in records.origin_of(thread_id):
-        changes = [
-            name for name in (*FLAGS, *LIMITS) if name not in ("agent", "db") and vars(args).get(name) is not None
-        ]
-        if changes:
-            raise UsageError(f"A server runs this thread with its own settings. Drop --{changes[0].replace('_', '-')}.")
         yield conversation
         return
     with agent_of(args, records, thread_id) as agent:
@@ -100,7 +98,7 @@ def _turn_options(args: Namespace) -> dict[str, Any]:
     try:
         context = read_edit(args.context) if args.context else None
     except UsageError:
-        raise UsageError("""--context takes a JSON object, such as '{"user": "ann"}'.""") from None
+        raise UsageError("""--context takes a JSON object, such as '{"user": "support"}'.""") from None
     return {"context": context, "supersede": args.supersede}
 
 

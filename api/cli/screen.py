@@ -116,6 +116,10 @@ class Fix(str):
     """A note on an error with a command to type. It is shown unmasked, since a masked command would not work."""
 
 
+def carry_on_with(command: str) -> Fix:
+    return Fix(f"Then carry on with: {command}")
+
+
 def _print(console: Console, shown: str | RenderableType, style: str, end: str) -> None:
     shown = plain(shown, style) if isinstance(shown, str) else shown
     console.print(shown, end=end, soft_wrap=isinstance(shown, Text))

@@ -33,10 +33,10 @@ class Resumer:
             await asyncio.to_thread(cleanup.close)
 
     def _open(self, thread_id: str, cleanup: contextlib.ExitStack) -> Agent:
-        """The inbox's own flags, file and variables are only for threads that do not name their agent."""
+        """The inbox's own flags and file are only for threads that do not name their agent."""
         args = Namespace(agent=None, as_begun=True) if own_origin(self._records, thread_id) else self._args
         with self._building:
-            return cleanup.enter_context(agent_of(args, self._records, thread_id, may_move=False))
+            return cleanup.enter_context(agent_of(args, self._records, thread_id, is_alone=False))
 
 
 def inbox(args: Namespace, screen: Screen) -> None:

@@ -1,8 +1,10 @@
 """Catches what tools, their libraries and their child processes print, so that none of it reaches the terminal raw."""
 
+import codecs
 import contextlib
 import io
 import os
+import queue
 import secrets
 import sys
 import threading
@@ -11,6 +13,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 
 STDOUT, STDERR = 1, 2
+PROMPT_PAUSE = 0.2
+"""Seconds after which an unfinished line is shown, as its writer may be waiting for an answer."""
 
 
 class _Stdout(io.TextIOWrapper):
@@ -25,7 +29,8 @@ class StrayOutput:
 
     def __init__(self, consoles: tuple[Console, Console], show: Callable[[str], None]) -> None:
         self._consoles, self._show = consoles, show
-        self._mark = secrets.token_hex(16)
+        self.before_prompt: Callable[[], None] | None = None
+        self._mark = f"\0{secrets.token_hex(16)}"
         self._reached_mark = threading.Semaphore(0)
 
     def __enter__(self) -> None:
@@ -64,14 +69,41 @@ class StrayOutput:
         return _leading_to(self._terminal, STDOUT)
 
     def _relay(self, source: int) -> None:
-        with open(source, encoding="utf-8", errors="backslashreplace") as lines:
+        pieces: queue.Queue[str | None] = queue.Queue(maxsize=16)
+        threading.Thread(target=_read, args=(source, pieces), daemon=True).start()  # Windows cannot poll a pipe
+        rest, is_shown = "", False
+        while True:
+            try:
+                piece = pieces.get(timeout=PROMPT_PAUSE if rest else None)
+            except queue.Empty:
+                if not self._mark.startswith(rest[rest.rfind("\0") :]):  # or else the mark is half read
+                    self._pass_on(rest, is_prompt=True)
+                    rest, is_shown = "", True
+                continue
+            *lines, rest = (rest + (f"{self._mark}\n" if piece is None else piece)).split("\n")
             for line in lines:
-                text, mark, _ = line.removesuffix("\n").partition(self._mark)
-                if text or not mark:
-                    with contextlib.suppress(OSError, ValueError):  # a pipe that nobody empties would block its writers
-                        self._show(text)
+                text, mark, _ = line.partition(self._mark)
+                if text or not (mark or is_shown):
+                    self._pass_on(text)
+                is_shown = False
                 if mark:
                     self._reached_mark.release()
+            if piece is None:
+                return
+
+    def _pass_on(self, text: str, is_prompt: bool = False) -> None:
+        with contextlib.suppress(OSError, ValueError):  # a pipe that nobody empties would block its writers
+            if is_prompt and (make_room := self.before_prompt):
+                make_room()
+            self._show(text)
+
+
+def _read(source: int, pieces: queue.Queue[str | None]) -> None:
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("backslashreplace"), translate=True)
+    while data := os.read(source, 65_536):
+        pieces.put(decoder.decode(data))
+    os.close(source)
+    pieces.put(None)
 
 
 @contextlib.contextmanager

@@ -1,23 +1,30 @@
-"""The command that brings back what the assistant deleted or overwrote in one turn."""
+"""What the assistant's workspace keeps of the files that a thread deleted or overwrote."""
 
 import os
+from collections.abc import Sequence
 
 from signoff.cli.origin import own_origin
-from signoff.cli.screen import command_line
 from signoff.core.results import RunResult
 from signoff.records import Records
-from signoff.tools.workspace import Workspace
+from signoff.tools.workspace import Version, Workspace
 
 
 def undo_command(records: Records, result: RunResult) -> str | None:
     """The newest version comes first, so a file that was changed twice ends as it was before the turn."""
-    effects = [step for step in result.steps if step.effect]
-    origin = own_origin(records, result.thread_id) if effects else None
+    kept = kept_versions(records, [result])
+    return kept[0].restore_command(kept[1]) if kept else None
+
+
+def kept_versions(records: Records, turns: Sequence[RunResult]) -> tuple[Workspace, list[Version]] | None:
+    """`turns` are of one thread."""
+    effects = [step for turn in turns for step in turn.steps if step.effect]
+    origin = own_origin(records, turns[0].thread_id) if effects else None
     if not (origin and os.path.isdir(root := origin.settings["workspace"] or "")):
         return None
-    ids = [
-        version.id
-        for version in Workspace(root).versions()
+    workspace = Workspace(root)
+    versions = [
+        version
+        for version in workspace.versions()
         if any(step.started_at <= version.saved_at <= step.ended_at for step in effects)
     ]
-    return command_line("restore", "--workspace", root, *ids) if ids else None
+    return (workspace, versions) if versions else None

@@ -32,8 +32,10 @@ def restore(args: Namespace, screen: Screen) -> None:
     workspace = open_workspace(load_config(args))
     versions = [] if args.versions else workspace.versions()
     for wanted in args.versions:
-        versions.append(version := workspace.restore(wanted))
-        screen.note(f"Restored {version.path}, as it was at {local_time(version.saved_at)}.")
+        inside = [] if workspace.versions(wanted) else workspace.deleted_under(wanted)
+        for id_or_path in [each.id for each in inside] or [wanted]:
+            versions.append(version := workspace.restore(id_or_path))
+            screen.note(f"Restored {version.path}, as it was at {local_time(version.saved_at)}.")
     if screen.as_json:
         screen.json(versions)
     elif not versions:
@@ -54,16 +56,23 @@ def prune(args: Namespace, screen: Screen) -> None:
 
 
 def delete(args: Namespace, screen: Screen) -> None:
+    from signoff.cli.undoing import kept_versions
+
     with open_records(args) as records:
         latest = records.result(args.thread)
         is_on_server = "server" in records.origin_of(args.thread)
         if not (args.yes or _confirmed(screen, f'Delete "{brief(latest.task, 50)}" and its whole thread for good?')):
             raise UsageError("Nothing was deleted. Pass --yes to delete the thread, which cannot be undone.")
+        kept = None
+        with contextlib.suppress(UsageError):  # a state folder that cannot be used must not keep the thread alive
+            kept = kept_versions(records, records.results(args.thread))
         records.delete_thread(args.thread)
     if screen.as_json:
         screen.json({"deleted": args.thread})
     else:
         screen.say(f"Deleted thread {args.thread}.")
+    if kept:
+        screen.note(f"Copies of the files that it deleted or overwrote remain in {kept[0].backup_folder}.", "yellow")
     if is_on_server:
         screen.note("The LangGraph server that ran it still keeps the conversation. Delete it there too.", "yellow")
 

@@ -1,6 +1,5 @@
 """Who may talk to the inbox: the right host, the page's own origin, and an approver's token."""
 
-import hashlib
 import ipaddress
 import re
 import secrets
@@ -12,6 +11,7 @@ from starlette.exceptions import HTTPException
 from signoff.core.environment import user_name
 from signoff.core.errors import UsageError
 from signoff.core.limits import check_id
+from signoff.core.text import digest
 
 _TOKEN = re.compile(r"[\w.~+/=-]{16,}", re.ASCII)
 
@@ -40,7 +40,7 @@ class Guard:
             raise UsageError("allowed_hosts is a list of bare names, such as ['inbox.example.com'].")
         self._proxies = {host.lower() for host in allowed_hosts}
         self.hosts = {"localhost", *self._proxies}
-        self._names: dict[bytes, str] = {}
+        self._names: dict[str, str] = {}  # by digest, which tells a stopwatch nothing about the token
         for name, token in approvers.items():
             check_id(name, "An approver's name")
             if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
@@ -48,7 +48,7 @@ class Guard:
                     f"The token of {name} must be at least 16 letters, digits or -._~+/= characters. "
                     "`openssl rand -hex 24` makes one."
                 )
-            if (owner := self._names.setdefault(_hashed(token), name)) != name:
+            if (owner := self._names.setdefault(digest(token), name)) != name:
                 raise UsageError(f"{owner} and {name} have the same token, so their decisions could not be told apart.")
 
     def check_site(self, headers: Headers) -> None:
@@ -61,15 +61,10 @@ class Guard:
                 raise HTTPException(403, "The inbox takes no requests from other sites.")
 
     def approver(self, headers: Headers) -> str:
-        name = self._names.get(_hashed(headers.get("authorization", "").removeprefix("Bearer ")))
+        name = self._names.get(digest(headers.get("authorization", "").removeprefix("Bearer ")))
         if name is None:
             raise HTTPException(401, "That token is not valid here.", {"WWW-Authenticate": "Bearer"})
         return name
-
-
-def _hashed(token: str) -> bytes:
-    """Looking up a hash tells a stopwatch nothing about the token."""
-    return hashlib.sha256(token.encode()).digest()
 
 
 def _name(host: str) -> str:

@@ -3,12 +3,12 @@
 import itertools
 from typing import Any
 
+from signoff.cli.shared import preview_lines
 from signoff.core.exact_json import exact_json
 from signoff.core.requests import ANSWERS, Request
 from signoff.core.text import visible
 
 _KINDS = {str: "text", bool: "true or false", int: "number", float: "number", list: "list", dict: "object"}
-_DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
 
 
 def all_visible(value: Any) -> Any:
@@ -56,11 +56,8 @@ def _parts(text: str) -> list[str]:
 
 
 def _blocks(preview: str) -> list[dict[str, Any]]:
-    """Runs of lines of one kind. Only what follows a diff's first hunk header is coloured."""
-    lines = preview.removesuffix("\n").split("\n") if preview else []
-    start = next((index for index, line in enumerate(lines) if line.startswith("@@ -")), len(lines))
-    kinds = ["plain"] * start + [_DIFF_LINES.get(line[:1], "plain") for line in lines[start:]]
+    """Runs of lines of one kind."""
     return [
         {"kind": kind, "parts": _parts("".join(f"{line}\n" for _, line in run))}
-        for kind, run in itertools.groupby(zip(kinds, lines, strict=True), lambda pair: pair[0])
+        for kind, run in itertools.groupby(preview_lines(preview), lambda pair: pair[0])
     ]

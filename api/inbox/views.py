@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
+from signoff.cli.shared import is_final
 from signoff.core.requests import Request
 from signoff.core.text import clip
 from signoff.inbox.backlog import is_stalled
@@ -55,14 +56,13 @@ async def thread(database: Database, continuations: Continuations, thread_id: st
 def _thread(ledger: Ledger, thread_id: str, shown: int) -> tuple[Turn, dict[str, Any]]:
     turn, turns = ledger.turns.current(thread_id), ledger.turns.in_thread(thread_id)
     requests, result = ledger.requests.in_thread(thread_id), ledger.report(turn)
-    is_final = (turn.progress.get("stop") or {}).get("node", "") is None
     stalled = result.status == "waiting" and is_stalled(ledger, thread_id)
     return turn, {
         "id": thread_id,
         "task": turn.task,
         "state": "paused" if stalled and not result.pending else result.status,
         "output": INTERRUPTED if result.stop_reason == "unfinished" else result.output,
-        "can_continue": stalled or (result.status == "stopped" and not is_final),
+        "can_continue": stalled or (result.status == "stopped" and not is_final(turn)),
         "open": [each.id for each in result.pending],
         "verdicts": list(filter(None, map(verdict, requests))),
         "grants": [each.model_dump() for each in ledger.requests.grants(thread_id)],

@@ -50,6 +50,10 @@ class Backups:
         """What restores these versions, from any folder."""
         return shlex.join(["signoff", "restore", "--workspace", str(self.root), *(each.id for each in versions)])
 
+    def with_undo(self, report: str, versions: Iterable[Version]) -> str:
+        """It comes last, so that a summary of the result can leave it out."""
+        return f"{report} The user can undo this with `{self.command(versions)}`."
+
     def versions(self) -> list[Version]:
         kept = [each for each in self._records() if os.path.lexists(self.folder / each.id)]
         return sorted(kept, key=lambda each: each.saved_at, reverse=True)

@@ -59,8 +59,8 @@ def delete_tool(boundary: Boundary, backups: Backups) -> Tool:
     def report(deleted: list[Version], named: list[Path], cause: str = "") -> str:
         names = sorted(each.path for each in deleted)
         left = ", ".join(sorted(set(map(boundary.name, named)) - set(names)))
-        done = f"Deleted {', '.join(names)}. The user can undo this with `{backups.command(deleted)}`."
-        return f"{done} NOT deleted: {left}. {cause}" if left else done
+        done = f"Deleted {', '.join(names)}."
+        return backups.with_undo(f"{done} NOT deleted: {left}. {cause}" if left else done, deleted)
 
     def lookup(call: ToolContext) -> str | None:
         deleted = backups.changes_by(call.idempotency_key)

@@ -1,7 +1,7 @@
 """The tools for one folder, and the way back from what they deleted or overwrote."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from signoff.core.errors import ToolError, UsageError
@@ -54,6 +54,26 @@ class Workspace:
         wanted = Path(os.path.normpath(self.root / path))
         return [each for each in versions if self._backups.content_of(each, wanted)]
 
+    def deleted_under(self, folder: str) -> list[Version]:
+        """The newest version of each path that was deleted inside a folder and is still missing, newest first."""
+        top = Path(os.path.normpath(self.root / folder))
+        found: dict[Path, Version] = {}
+        for version in self.versions():
+            path = self.root / version.path
+            if version.action != "deleted" or top not in path.parents or os.path.lexists(path):
+                continue
+            if not any(self._backups.content_of(found[each], path) for each in (path, *path.parents) if each in found):
+                found[path] = version
+        return list(found.values())
+
+    @property
+    def backup_folder(self) -> Path:
+        return self._backups.folder
+
+    def restore_command(self, versions: Iterable[Version]) -> str:
+        """The shell command that restores these versions, from any folder."""
+        return self._backups.command(versions)
+
     def restore(self, id_or_path: str) -> Version:
         """Puts back a version, or a path's newest one. Whatever is there now becomes a version itself."""
         try:
@@ -61,7 +81,11 @@ class Workspace:
                 self._backups.check_folder()
                 by_id = [each for each in self.versions() if each.id == id_or_path]
                 if not (found := by_id or self.versions(id_or_path)):
-                    raise UsageError(f"No saved version in {self.root} has the id or path {id_or_path!r}.")
+                    inside = self.deleted_under(id_or_path)
+                    hint = f" What was deleted inside it comes back with `{self.restore_command(inside)}`." * bool(
+                        inside
+                    )
+                    raise UsageError(f"No saved version in {self.root} has the id or path {id_or_path!r}.{hint}")
                 wanted = Path(os.path.normpath(self.root / (found[0].path if by_id else id_or_path)))
                 target = self._boundary.resolve(str(wanted), follow_link=False)
                 if target.is_dir() and not target.is_symlink():  # it makes way, so it must hold nothing protected

@@ -175,4 +175,4 @@ def _around(text: str, old: str) -> list[str]:
 def _report(backups: Backups, change: Version) -> str:
     if change.action == "created":
         return f"Created {change.path}."
-    return f"Changed {change.path}. The user can undo this with `{backups.command([change])}`."
+    return backups.with_undo(f"Changed {change.path}.", [change])
