@@ -38,7 +38,7 @@ async def test_the_shipped_entry_point_takes_an_order(cluster):
         await client.runs.wait(thread_id, "shop", input={"messages": ["Two large oat lattes; use 100 points."]})
         state = await client.runs.wait(thread_id, "shop", command={"resume": {"decisions": [{"type": "approve"}]}})
     assert "67" in state["messages"][-1]["content"]
-    assert cluster.records.requests(thread_id)[0].decision.by == "ann"
+    assert cluster.records.requests(thread_id)[0].decision.by == "support"
 
 
 async def test_a_thread_needs_its_owners_token(cluster):
@@ -46,9 +46,9 @@ async def test_a_thread_needs_its_owners_token(cluster):
         async with get_client(url=cluster.workers[0].url, api_key=None) as nobody:
             with pytest.raises(AuthenticationError):
                 await nobody.threads.get(task.id)
-        async with cluster.client(user="bo") as bo:
+        async with cluster.client(user="finance") as finance:
             with pytest.raises(NotFoundError):
-                await bo.threads.get(task.id, headers={"x-signoff-owner": "ann"})
+                await finance.threads.get(task.id, headers={"x-signoff-owner": "support"})
 
 
 def test_a_worker_whose_authentication_did_not_load_does_not_start(cluster):

@@ -20,7 +20,7 @@ from benchmarks.cluster.till import Trace
 from signoff import Records
 
 QUICK_RECOVERY = {"LEASE_DURATION_SECONDS": "5", "HEARTBEAT_INTERVAL_SECONDS": "2", "REAPER_INTERVAL_SECONDS": "1"}
-TOKENS = {name: secrets.token_hex(16) for name in ("ann", "bo", "operator")}
+TOKENS = {name: secrets.token_hex(16) for name in ("support", "finance", "operator")}
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Cluster:
     """What each worker was started with."""
     records: Records
 
-    def client(self, worker: int = 0, user: str = "ann") -> LangGraphClient:
+    def client(self, worker: int = 0, user: str = "support") -> LangGraphClient:
         headers = {"authorization": f"Bearer {TOKENS[user]}"}
         return get_client(url=self.workers[worker].url, api_key=None, headers=headers)
 
@@ -53,7 +53,7 @@ def running_cluster(workers: int = 2, settings: dict[str, str] = QUICK_RECOVERY)
             "DATABASE_URL": postgres.url,
             "REDIS_BROKER_ENABLED": "true",
             "REDIS_URL": redis.url,
-            "SIGNOFF_SERVER_USERS": json.dumps({name: TOKENS[name] for name in ("ann", "bo")}),
+            "SIGNOFF_SERVER_USERS": json.dumps({name: TOKENS[name] for name in ("support", "finance")}),
             "SIGNOFF_SERVER_TOKEN": TOKENS["operator"],
             "LANGGRAPH_MIN_POOL_SIZE": "1",  # after a restart, Aegra waits twice as long for each dead connection
             "CRON_ENABLED": "false",
