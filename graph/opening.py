@@ -17,7 +17,7 @@ from signoff.graph.output import remember_output
 from signoff.middleware.settings import Settings
 from signoff.storage.journal import Past
 from signoff.storage.ledger import Ledger
-from signoff.storage.records import Turn
+from signoff.storage.records import Turn, is_final
 
 TASK_CHARS = 2000
 
@@ -101,7 +101,7 @@ def _at_gate(ledger: Ledger, progress: dict[str, Any]) -> Request | None:
 
 
 def _has_ended(progress: dict[str, Any]) -> bool:
-    return bool(progress.get("done") or (progress.get("stop") and not progress["stop"]["node"]))
+    return bool(progress.get("done")) or is_final(progress)
 
 
 def _was_lost(turn: Turn, progress: dict[str, Any]) -> bool:

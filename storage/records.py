@@ -70,6 +70,11 @@ class Turn(BaseModel):
         )
 
 
+def is_final(progress: dict[str, Any]) -> bool:
+    """Whether a turn's stop left no step to come back to, so that a resume would change nothing."""
+    return bool(progress.get("stop") and not progress["stop"]["node"])
+
+
 def total_usage(steps: list[Step]) -> Usage:
     return Usage.total([step.usage for step in steps if step.usage])
 

@@ -8,8 +8,8 @@ from rich.panel import Panel
 from rich.text import Text
 
 from signoff.cli.screen import Screen, brief, command_line, plain
-from signoff.cli.shared import preview_lines
 from signoff.core.exact_json import exact_json
+from signoff.core.previews import preview_lines
 from signoff.core.requests import Request
 
 LINE_STYLES = {"added": "green", "removed": "red", "place": "cyan", "plain": ""}

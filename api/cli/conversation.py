@@ -10,7 +10,6 @@ from signoff.cli.cards import show_waiting
 from signoff.cli.lines import check_warning, usage_line
 from signoff.cli.progress import Progress
 from signoff.cli.screen import Fix, Screen, carry_on_with, command_line
-from signoff.cli.shared import is_final
 from signoff.cli.undoing import undo_command
 from signoff.core.concurrency import run_sync
 from signoff.core.errors import SignoffError, ThreadWaiting, UsageError
@@ -21,6 +20,7 @@ from signoff.core.usage import Budget
 from signoff.graph.run import Run
 from signoff.records import Records
 from signoff.server import resume_on_server
+from signoff.storage.records import is_final
 
 EXIT_CODES = {"done": 0, "waiting": 3, "stopped": 4}
 Asker = Callable[[Records, Sequence[Request]], bool]
@@ -113,7 +113,7 @@ class Conversation:
 
     def _command_after(self, stop_reason: str) -> str | None:
         turn = self.records.database.read(lambda ledger: ledger.turns.find_current(self.thread_id))
-        if turn is None or is_final(turn):
+        if turn is None or is_final(turn.progress):
             return None
         if stop_reason.startswith("max_") and not stop_reason.startswith("max_thread"):
             return f"{self._resume_command()} --{stop_reason.replace('_', '-')} LIMIT"

@@ -3,8 +3,8 @@
 import itertools
 from typing import Any
 
-from signoff.cli.shared import preview_lines
 from signoff.core.exact_json import exact_json
+from signoff.core.previews import preview_lines
 from signoff.core.requests import ANSWERS, Request
 from signoff.core.text import visible
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from signoff.cli.shared import is_final
 from signoff.core.requests import Request
 from signoff.core.text import clip
 from signoff.inbox.backlog import is_stalled
@@ -12,7 +11,7 @@ from signoff.inbox.continuations import INTERRUPTED, Continuations
 from signoff.inbox.timeline import timeline, verdict
 from signoff.storage.database import Database
 from signoff.storage.ledger import Ledger
-from signoff.storage.records import Turn
+from signoff.storage.records import Turn, is_final
 
 ROW_CHARS = 200
 ASKS = {"task": "start this task", "tool": "{}", "outcome": "did {} happen?"}
@@ -62,7 +61,7 @@ def _thread(ledger: Ledger, thread_id: str, shown: int) -> tuple[Turn, dict[str,
         "task": turn.task,
         "state": "paused" if stalled and not result.pending else result.status,
         "output": INTERRUPTED if result.stop_reason == "unfinished" else result.output,
-        "can_continue": stalled or (result.status == "stopped" and not is_final(turn)),
+        "can_continue": stalled or (result.status == "stopped" and not is_final(turn.progress)),
         "open": [each.id for each in result.pending],
         "verdicts": list(filter(None, map(verdict, requests))),
         "grants": [each.model_dump() for each in ledger.requests.grants(thread_id)],

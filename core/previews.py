@@ -1,6 +1,4 @@
-"""What the terminal and the inbox must agree on."""
-
-from signoff.storage.records import Turn
+"""Reads a preview for display, the same way for the terminal and the inbox."""
 
 _DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
 
@@ -11,9 +9,3 @@ def preview_lines(preview: str) -> list[tuple[str, str]]:
     start = next((index for index, line in enumerate(lines) if line.startswith("@@ -")), len(lines))
     kinds = ["plain"] * start + [_DIFF_LINES.get(line[:1], "plain") for line in lines[start:]]
     return list(zip(kinds, lines, strict=True))
-
-
-def is_final(turn: Turn) -> bool:
-    """Its stop left no step to come back to, so a resume would change nothing."""
-    stop = turn.progress.get("stop")
-    return bool(stop and not stop["node"])
