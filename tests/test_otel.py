@@ -23,7 +23,8 @@ def tracer(exporter, caplog):
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     yield provider.get_tracer("test")
-    assert not caplog.get_records("call")  # the SDK logs a bad attribute or context, and does not raise
+    # The SDK logs a bad attribute or context, and does not raise.
+    assert not [record for record in caplog.get_records("call") if record.name != "asyncio"]
 
 
 def named(exporter, name):

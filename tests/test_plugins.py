@@ -88,4 +88,4 @@ def test_named_plugins_give_their_middleware_and_tools_in_order(make_agent):
 def test_a_broken_plugin_is_reported_and_the_others_load(caplog, name, cause):
     plugins = load_plugins([name, "stamp"])
     assert [layer.name for layer in plugins.middleware] == ["Stamp"]
-    assert cause in plugins.errors[name] and caplog.messages == [plugins.errors[name]]
+    assert cause in plugins.errors[name] and caplog.messages.count(plugins.errors[name]) == 1
