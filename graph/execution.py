@@ -49,14 +49,7 @@ class Execution:
         invocation, thread_id = self.invocation, self.invocation.thread_id
         database = invocation.parent.journal.database if invocation.parent else self.graph.settings.database
         try:
-            if (
-                lock := await database.lock(thread_lock(thread_id))
-            ) is None:  # an early abort must not lose the message
-                with self.brake.applies():
-                    wait = SERVER_LOCK_WAIT if invocation.server else LOCK_WAIT
-                    lock = await database.lock(thread_lock(thread_id), wait)
-            if lock is None:
-                raise ThreadBusy(thread_id)
+            lock = await self._lock(database)
             try:
                 opening, session = await self._open(database, lock)
                 current_session.set(session)
@@ -71,6 +64,16 @@ class Execution:
         except RunError as error:
             error.thread_id = thread_id
             raise
+
+    async def _lock(self, database: Database) -> Lock:
+        name = thread_lock(self.invocation.thread_id)
+        lock = await database.lock(name)  # beyond the brake's reach, so that an early abort loses no message
+        if lock is None:
+            with self.brake.applies():
+                lock = await database.lock(name, SERVER_LOCK_WAIT if self.invocation.server else LOCK_WAIT)
+        if lock is None:
+            raise ThreadBusy(self.invocation.thread_id)
+        return lock
 
     async def _open(self, database: Database, lock: Lock) -> tuple[Opening, Session]:
         invocation, config, settings = self.invocation, self.invocation.config, self.graph.settings
