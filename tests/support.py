@@ -1,6 +1,12 @@
 """Small readers that many tests share."""
 
+import os
+import shutil
+
 from signoff.testing import is_note
+
+UV = os.environ.get("UV") or shutil.which("uv")
+"""The one that started the tests need not be on the path."""
 
 
 def config(thread_id="t"):

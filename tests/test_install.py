@@ -1,15 +1,14 @@
 """The package as users get it: outside the checkout, beside a `graph.py` of their own."""
 
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import UV
+
 ROOT = Path(__file__).parent.parent
-UV = os.environ.get("UV") or shutil.which("uv")
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900), pytest.mark.skipif(not UV, reason="needs uv")]
 

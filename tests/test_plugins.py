@@ -5,7 +5,7 @@ import pytest
 
 from signoff.middleware import load_plugins, plugin_names
 from signoff.testing import call
-from tests.support import prompts, results
+from tests.support import UV, prompts, results
 
 FILES = {
     "pyproject.toml": """
@@ -50,7 +50,7 @@ def site(tmp_path_factory):
     for name, text in FILES.items():
         (source / name).write_text(text)
     options = ["--quiet", "--offline", "--no-cache", "--no-build-isolation", "--python", sys.executable]
-    subprocess.run(["uv", "pip", "install", *options, "--target", site, source], check=True, cwd=source)
+    subprocess.run([UV, "pip", "install", *options, "--target", site, source], check=True, cwd=source)
     return site
 
 
