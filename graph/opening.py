@@ -116,10 +116,10 @@ def _refuse_if_waiting(ledger: Ledger, turn: Turn, undecided: list[Request]) -> 
             "Answer first, or pass supersede=True to close it as not run."
         )
     # A cancel or a budget stop that came after an approval was the caller's own choice.
-    was_broken_off = turn.status == "waiting" or turn.stop_reason in ("unfinished", "error")
-    decided = ledger.requests.unannounced(turn.thread_id)
-    if was_broken_off:
+    if turn.status == "waiting" or turn.stop_reason in ("unfinished", "error"):
         decided = ledger.requests.in_thread(turn.thread_id, last=MAX_CALLS_PER_REPLY)
+    else:
+        decided = ledger.requests.unannounced(turn.thread_id)
     for request in {each.key: each for each in decided if each.created_at >= turn.started_at}.values():
         if _is_yet_to_run(ledger, turn, request):
             raise ThreadWaiting(

@@ -16,8 +16,8 @@ def approver(name: str | None) -> str:
 
 
 def is_same_tool(one: Request, other: Request) -> bool:
-    """Two agents' tools can share a name and nothing else."""
-    return one.kind == other.kind == "tool" and (one.tool, one.agent) == (other.tool, other.agent)
+    """Whether an "always" for one covers the other."""
+    return one.kind == other.kind == "tool" and one.full_tool_name == other.full_tool_name
 
 
 def always(request: Request, waiting: Iterable[Request], by: str) -> list[Decision]:

@@ -158,9 +158,10 @@ def _proposal_in_turn(call: Call) -> str:
 
 
 async def _was_turned_down(call: Call) -> bool:
-    journal, proposal = call.session.journal, _proposal_in_turn(call)
+    journal = call.session.journal
     if not (journal.has_requests or call.session.root.settings.delegates):
         return False
+    proposal = _proposal_in_turn(call)
     earlier = await journal.database.aread(lambda ledger: ledger.requests.alike(journal.root_id, proposal))
     return any(
         each.decision.type == "reject" or (each.decision.type == "edit" and each.decision.args != each.args)
